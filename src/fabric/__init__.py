@@ -1,0 +1,1 @@
+"""Typed, durable work between agents and services."""

@@ -1,0 +1,1 @@
+"""Schemas, fingerprints, envelopes and the gate. Only `compiler` touches files."""
