@@ -1,0 +1,114 @@
+"""Builds and parses every topic and queue name, and checks each name that goes into one."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from fabric.base.errors import ConfigError
+from fabric.broker.interface import Queue
+
+DEFAULT_NAMESPACE = "solace-agent-mesh"
+MAX_TOPIC_BYTES = 250
+MAX_NAMESPACE_BYTES = 64
+MAX_NAME_BYTES = 100
+"""With the longest namespace, this fits both a topic and the 200 bytes of a Solace queue's name."""
+
+REPLY_TO, STATUS_TO, OWNER = "replyTo", "a2aStatusTopic", "owner"
+"""The properties of a request."""
+
+Advertisement = Literal["node", "processor", "capacity", "presence"]
+
+_LEVEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+_NAMESPACE_RULES = (
+    (r"\A\Z", "it must not be empty"),
+    (r"[*>]", "it must not hold a wildcard, '*' or '>'"),
+    (r"\A[/_#]", "it must not start with '/', '_' or '#'"),
+    (r"[^A-Za-z0-9._/-]", "it may hold only ASCII letters, digits, '.', '_', '-' and '/'"),
+    (r"//|/\Z", "it must not have an empty level"),
+    (r"(\A|/)\.\.?(/|\Z)", "it must not have a level '.' or '..'"),
+    (r"(\A|/)(a2a|q)(/|\Z)", "it must not have a level 'a2a' or 'q', which would nest it in another"),
+    (
+        rf".{{{MAX_NAMESPACE_BYTES + 1}}}",
+        f"it must be at most {MAX_NAMESPACE_BYTES} bytes long, to leave room in {MAX_TOPIC_BYTES}-byte topics",
+    ),
+)
+
+
+def check_namespace(namespace: str) -> str:
+    for broken_by, rule in _NAMESPACE_RULES:
+        if re.search(broken_by, namespace):
+            raise ConfigError(
+                f"The namespace {namespace!r} is not valid: {rule}.", remedy="Use one like 'acme/prod'."
+            )
+    return namespace
+
+
+class Topics:
+    """The topic tree of one namespace. Where a method takes `None`, it gives a pattern for any value."""
+
+    def __init__(self, namespace: str) -> None:
+        self.namespace = check_namespace(namespace)
+        self._prefix = f"{namespace}/a2a/v1"
+        self._replies = re.compile(
+            rf"{re.escape(self._prefix)}/(gateway|agent)/(status|response)(/{_LEVEL.pattern}){{2}}"
+        )
+
+    def requests(self, processor: str, fingerprint: str) -> Queue:
+        """One queue for each version of a processor's schema, so that a mixed rollout is safe."""
+        return Queue(
+            self._queue("a2a", processor, fingerprint[:16]),
+            self._topic("agent/request", processor, fingerprint[:16]),
+        )
+
+    def response(self, client: str | None, task: str | None) -> str:
+        return self._topic("gateway/response", client, task)
+
+    def status(self, client: str | None, task: str | None) -> str:
+        return self._topic("gateway/status", client, task)
+
+    def is_reply(self, topic: str) -> bool:
+        """Whether a request may ask for its replies here. Nothing outside the namespace qualifies."""
+        return len(topic) <= MAX_TOPIC_BYTES and self._replies.fullmatch(topic) is not None
+
+    def cancel(self, entity_id: str | None) -> str:
+        return self._topic("control/cancel", entity_id)
+
+    def advertisement(self, kind: Advertisement | None, node_id: str | None) -> str:
+        return self._topic("discovery", kind, node_id)
+
+    def probe(self) -> str:
+        return self._topic("discovery/probe")
+
+    def directory_requests(self, cluster_id: str) -> Queue:
+        return Queue(self._queue("directory", cluster_id), self._topic("directory/request", cluster_id))
+
+    def levels(self, topic: str) -> list[str]:
+        """The levels below this namespace's prefix, or none if the topic is not in the namespace."""
+        below = topic.removeprefix(f"{self._prefix}/")
+        return [] if below == topic else below.split("/")
+
+    def _topic(self, branch: str, *names: str | None) -> str:
+        topic = "/".join([self._prefix, branch, *("*" if name is None else _level(name) for name in names)])
+        return _within(topic, MAX_TOPIC_BYTES)
+
+    def _queue(self, branch: str, *names: str) -> str:
+        return _within("/".join([self.namespace, "q", branch, *map(_level, names)]), 200)
+
+
+def _level(name: str) -> str:
+    if not _LEVEL.fullmatch(name):
+        raise ConfigError(
+            f"{name!r} cannot be a level of a topic.",
+            remedy="Start it with a letter or digit, and use only those and '.', '_' and '-'.",
+        )
+    return name
+
+
+def _within(name: str, limit_bytes: int) -> str:
+    if len(name) > limit_bytes:
+        raise ConfigError(
+            f"'{name}' is {len(name)} bytes long, and a broker allows {limit_bytes}.",
+            remedy="Shorten the namespace or the name.",
+        )
+    return name

@@ -1,0 +1,809 @@
+# Generated from proto/ by `python run.py generate`. Do not edit.
+from collections.abc import Iterable as _Iterable
+from collections.abc import Mapping as _Mapping
+from google.protobuf import any_pb2 as _any_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import descriptor_pb2 as _descriptor_pb2
+from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from typing import ClassVar as _ClassVar
+from typing import Optional as _Optional
+from typing import Union as _Union
+import datetime
+
+FILES: dict[str, bytes]
+
+class RepositoryStateEncryptionAlgorithm(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REPOSITORY_STATE_ENCRYPTION_ALGORITHM_UNSPECIFIED: _ClassVar[RepositoryStateEncryptionAlgorithm]
+    REPOSITORY_STATE_ENCRYPTION_ALGORITHM_AES_256_GCM: _ClassVar[RepositoryStateEncryptionAlgorithm]
+REPOSITORY_STATE_ENCRYPTION_ALGORITHM_UNSPECIFIED: RepositoryStateEncryptionAlgorithm
+REPOSITORY_STATE_ENCRYPTION_ALGORITHM_AES_256_GCM: RepositoryStateEncryptionAlgorithm
+
+class EncryptedRepositoryState(_message.Message):
+    __slots__ = ("format_version", "algorithm", "key_ref", "nonce", "ciphertext", "plaintext_sha256", "record_count", "saved_at", "content_type")
+    FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    KEY_REF_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    CIPHERTEXT_FIELD_NUMBER: _ClassVar[int]
+    PLAINTEXT_SHA256_FIELD_NUMBER: _ClassVar[int]
+    RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    SAVED_AT_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    format_version: int
+    algorithm: RepositoryStateEncryptionAlgorithm
+    key_ref: str
+    nonce: bytes
+    ciphertext: bytes
+    plaintext_sha256: str
+    record_count: int
+    saved_at: _timestamp_pb2.Timestamp
+    content_type: str
+    def __init__(self, format_version: _Optional[int] = ..., algorithm: _Optional[_Union[RepositoryStateEncryptionAlgorithm, str]] = ..., key_ref: _Optional[str] = ..., nonce: _Optional[bytes] = ..., ciphertext: _Optional[bytes] = ..., plaintext_sha256: _Optional[str] = ..., record_count: _Optional[int] = ..., saved_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., content_type: _Optional[str] = ...) -> None: ...
+
+class ArtifactReference(_message.Message):
+    __slots__ = ("sha256", "media_type", "size_bytes", "redacted")
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    MEDIA_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    REDACTED_FIELD_NUMBER: _ClassVar[int]
+    sha256: str
+    media_type: str
+    size_bytes: int
+    redacted: bool
+    def __init__(self, sha256: _Optional[str] = ..., media_type: _Optional[str] = ..., size_bytes: _Optional[int] = ..., redacted: _Optional[bool] = ...) -> None: ...
+
+class ClusterEventLog(_message.Message):
+    __slots__ = ("cluster_id", "cluster_fingerprint", "events", "checkpoint", "saved_at")
+    CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    SAVED_AT_FIELD_NUMBER: _ClassVar[int]
+    cluster_id: str
+    cluster_fingerprint: str
+    events: _containers.RepeatedCompositeFieldContainer[ClusterEvent]
+    checkpoint: DirectoryCheckpoint
+    saved_at: _timestamp_pb2.Timestamp
+    def __init__(self, cluster_id: _Optional[str] = ..., cluster_fingerprint: _Optional[str] = ..., events: _Optional[_Iterable[_Union[ClusterEvent, _Mapping]]] = ..., checkpoint: _Optional[_Union[DirectoryCheckpoint, _Mapping]] = ..., saved_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class RegisterNodeRequest(_message.Message):
+    __slots__ = ("advertisement",)
+    ADVERTISEMENT_FIELD_NUMBER: _ClassVar[int]
+    advertisement: NodeAdvertisement
+    def __init__(self, advertisement: _Optional[_Union[NodeAdvertisement, _Mapping]] = ...) -> None: ...
+
+class RegisterNodeResponse(_message.Message):
+    __slots__ = ("commit",)
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    commit: DirectoryCommit
+    def __init__(self, commit: _Optional[_Union[DirectoryCommit, _Mapping]] = ...) -> None: ...
+
+class HeartbeatRequest(_message.Message):
+    __slots__ = ("presence",)
+    PRESENCE_FIELD_NUMBER: _ClassVar[int]
+    presence: NodePresence
+    def __init__(self, presence: _Optional[_Union[NodePresence, _Mapping]] = ...) -> None: ...
+
+class HeartbeatResponse(_message.Message):
+    __slots__ = ("commit",)
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    commit: DirectoryCommit
+    def __init__(self, commit: _Optional[_Union[DirectoryCommit, _Mapping]] = ...) -> None: ...
+
+class RegisterProcessorRequest(_message.Message):
+    __slots__ = ("advertisement",)
+    ADVERTISEMENT_FIELD_NUMBER: _ClassVar[int]
+    advertisement: ProcessorAdvertisement
+    def __init__(self, advertisement: _Optional[_Union[ProcessorAdvertisement, _Mapping]] = ...) -> None: ...
+
+class RegisterProcessorResponse(_message.Message):
+    __slots__ = ("commit",)
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    commit: DirectoryCommit
+    def __init__(self, commit: _Optional[_Union[DirectoryCommit, _Mapping]] = ...) -> None: ...
+
+class UpdateCapacityRequest(_message.Message):
+    __slots__ = ("capacity",)
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    capacity: CapacityAdvertisement
+    def __init__(self, capacity: _Optional[_Union[CapacityAdvertisement, _Mapping]] = ...) -> None: ...
+
+class UpdateCapacityResponse(_message.Message):
+    __slots__ = ("commit",)
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    commit: DirectoryCommit
+    def __init__(self, commit: _Optional[_Union[DirectoryCommit, _Mapping]] = ...) -> None: ...
+
+class GetSnapshotRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetSnapshotResponse(_message.Message):
+    __slots__ = ("snapshot",)
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    snapshot: ClusterSnapshot
+    def __init__(self, snapshot: _Optional[_Union[ClusterSnapshot, _Mapping]] = ...) -> None: ...
+
+class SweepRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SweepResponse(_message.Message):
+    __slots__ = ("events", "snapshot_seq")
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_SEQ_FIELD_NUMBER: _ClassVar[int]
+    events: _containers.RepeatedCompositeFieldContainer[ClusterEvent]
+    snapshot_seq: int
+    def __init__(self, events: _Optional[_Iterable[_Union[ClusterEvent, _Mapping]]] = ..., snapshot_seq: _Optional[int] = ...) -> None: ...
+
+class TlsMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TLS_MODE_UNSPECIFIED: _ClassVar[TlsMode]
+    TLS_MODE_DISABLED: _ClassVar[TlsMode]
+    TLS_MODE_SYSTEM: _ClassVar[TlsMode]
+    TLS_MODE_MUTUAL: _ClassVar[TlsMode]
+
+class PresenceState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PRESENCE_STATE_UNSPECIFIED: _ClassVar[PresenceState]
+    PRESENCE_STATE_ACTIVE: _ClassVar[PresenceState]
+    PRESENCE_STATE_SUSPECT: _ClassVar[PresenceState]
+    PRESENCE_STATE_GONE: _ClassVar[PresenceState]
+    PRESENCE_STATE_DRAINING: _ClassVar[PresenceState]
+
+class ClusterEventType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CLUSTER_EVENT_TYPE_UNSPECIFIED: _ClassVar[ClusterEventType]
+    CLUSTER_EVENT_TYPE_NODE_REGISTERED: _ClassVar[ClusterEventType]
+    CLUSTER_EVENT_TYPE_NODE_EXPIRED: _ClassVar[ClusterEventType]
+    CLUSTER_EVENT_TYPE_PROCESSOR_REGISTERED: _ClassVar[ClusterEventType]
+    CLUSTER_EVENT_TYPE_PROCESSOR_EXPIRED: _ClassVar[ClusterEventType]
+    CLUSTER_EVENT_TYPE_PRESENCE_UPDATED: _ClassVar[ClusterEventType]
+    CLUSTER_EVENT_TYPE_CAPACITY_UPDATED: _ClassVar[ClusterEventType]
+
+class ApplyOutcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    APPLY_OUTCOME_UNSPECIFIED: _ClassVar[ApplyOutcome]
+    APPLY_OUTCOME_REGISTERED: _ClassVar[ApplyOutcome]
+    APPLY_OUTCOME_UPDATED: _ClassVar[ApplyOutcome]
+    APPLY_OUTCOME_UNCHANGED: _ClassVar[ApplyOutcome]
+TLS_MODE_UNSPECIFIED: TlsMode
+TLS_MODE_DISABLED: TlsMode
+TLS_MODE_SYSTEM: TlsMode
+TLS_MODE_MUTUAL: TlsMode
+PRESENCE_STATE_UNSPECIFIED: PresenceState
+PRESENCE_STATE_ACTIVE: PresenceState
+PRESENCE_STATE_SUSPECT: PresenceState
+PRESENCE_STATE_GONE: PresenceState
+PRESENCE_STATE_DRAINING: PresenceState
+CLUSTER_EVENT_TYPE_UNSPECIFIED: ClusterEventType
+CLUSTER_EVENT_TYPE_NODE_REGISTERED: ClusterEventType
+CLUSTER_EVENT_TYPE_NODE_EXPIRED: ClusterEventType
+CLUSTER_EVENT_TYPE_PROCESSOR_REGISTERED: ClusterEventType
+CLUSTER_EVENT_TYPE_PROCESSOR_EXPIRED: ClusterEventType
+CLUSTER_EVENT_TYPE_PRESENCE_UPDATED: ClusterEventType
+CLUSTER_EVENT_TYPE_CAPACITY_UPDATED: ClusterEventType
+APPLY_OUTCOME_UNSPECIFIED: ApplyOutcome
+APPLY_OUTCOME_REGISTERED: ApplyOutcome
+APPLY_OUTCOME_UPDATED: ApplyOutcome
+APPLY_OUTCOME_UNCHANGED: ApplyOutcome
+
+class ClusterDescriptor(_message.Message):
+    __slots__ = ("cluster_id", "display_name", "trust_domain", "protocol_revisions", "created_at", "fingerprint")
+    CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    TRUST_DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_REVISIONS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    cluster_id: str
+    display_name: str
+    trust_domain: str
+    protocol_revisions: _containers.RepeatedScalarFieldContainer[int]
+    created_at: _timestamp_pb2.Timestamp
+    fingerprint: str
+    def __init__(self, cluster_id: _Optional[str] = ..., display_name: _Optional[str] = ..., trust_domain: _Optional[str] = ..., protocol_revisions: _Optional[_Iterable[int]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+
+class Endpoint(_message.Message):
+    __slots__ = ("endpoint_id", "address", "authority", "tls_mode", "direct")
+    ENDPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_FIELD_NUMBER: _ClassVar[int]
+    TLS_MODE_FIELD_NUMBER: _ClassVar[int]
+    DIRECT_FIELD_NUMBER: _ClassVar[int]
+    endpoint_id: str
+    address: str
+    authority: str
+    tls_mode: TlsMode
+    direct: bool
+    def __init__(self, endpoint_id: _Optional[str] = ..., address: _Optional[str] = ..., authority: _Optional[str] = ..., tls_mode: _Optional[_Union[TlsMode, str]] = ..., direct: _Optional[bool] = ...) -> None: ...
+
+class NodeAdvertisement(_message.Message):
+    __slots__ = ("node_id", "cluster_id", "capabilities", "schemas_served", "endpoints", "advertised_at", "ttl", "epoch", "seq", "store_id")
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    SCHEMAS_SERVED_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINTS_FIELD_NUMBER: _ClassVar[int]
+    ADVERTISED_AT_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    node_id: str
+    cluster_id: str
+    capabilities: _containers.RepeatedScalarFieldContainer[str]
+    schemas_served: _containers.RepeatedCompositeFieldContainer[SchemaReference]
+    endpoints: _containers.RepeatedCompositeFieldContainer[Endpoint]
+    advertised_at: _timestamp_pb2.Timestamp
+    ttl: _duration_pb2.Duration
+    epoch: int
+    seq: int
+    store_id: str
+    def __init__(self, node_id: _Optional[str] = ..., cluster_id: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., schemas_served: _Optional[_Iterable[_Union[SchemaReference, _Mapping]]] = ..., endpoints: _Optional[_Iterable[_Union[Endpoint, _Mapping]]] = ..., advertised_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ttl: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., epoch: _Optional[int] = ..., seq: _Optional[int] = ..., store_id: _Optional[str] = ...) -> None: ...
+
+class CapabilityDescription(_message.Message):
+    __slots__ = ("name", "description")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    description: str
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
+
+class ProcessorAdvertisement(_message.Message):
+    __slots__ = ("processor_id", "node_id", "kind", "capabilities", "accepted_schemas", "lease_epoch", "lease_expires_at", "advertised_at", "seq", "node_epoch", "provider", "model", "model_version", "capability_details", "supports_session_resume", "max_disconnect_grace", "max_active_sessions", "processor_name", "result_schema")
+    PROCESSOR_ID_FIELD_NUMBER: _ClassVar[int]
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_SCHEMAS_FIELD_NUMBER: _ClassVar[int]
+    LEASE_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    LEASE_EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    ADVERTISED_AT_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    NODE_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    PROVIDER_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITY_DETAILS_FIELD_NUMBER: _ClassVar[int]
+    SUPPORTS_SESSION_RESUME_FIELD_NUMBER: _ClassVar[int]
+    MAX_DISCONNECT_GRACE_FIELD_NUMBER: _ClassVar[int]
+    MAX_ACTIVE_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    processor_id: str
+    node_id: str
+    kind: ProcessorKind
+    capabilities: _containers.RepeatedScalarFieldContainer[str]
+    accepted_schemas: _containers.RepeatedCompositeFieldContainer[SchemaReference]
+    lease_epoch: int
+    lease_expires_at: _timestamp_pb2.Timestamp
+    advertised_at: _timestamp_pb2.Timestamp
+    seq: int
+    node_epoch: int
+    provider: str
+    model: str
+    model_version: str
+    capability_details: _containers.RepeatedCompositeFieldContainer[CapabilityDescription]
+    supports_session_resume: bool
+    max_disconnect_grace: _duration_pb2.Duration
+    max_active_sessions: int
+    processor_name: str
+    result_schema: SchemaReference
+    def __init__(self, processor_id: _Optional[str] = ..., node_id: _Optional[str] = ..., kind: _Optional[_Union[ProcessorKind, str]] = ..., capabilities: _Optional[_Iterable[str]] = ..., accepted_schemas: _Optional[_Iterable[_Union[SchemaReference, _Mapping]]] = ..., lease_epoch: _Optional[int] = ..., lease_expires_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., advertised_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seq: _Optional[int] = ..., node_epoch: _Optional[int] = ..., provider: _Optional[str] = ..., model: _Optional[str] = ..., model_version: _Optional[str] = ..., capability_details: _Optional[_Iterable[_Union[CapabilityDescription, _Mapping]]] = ..., supports_session_resume: _Optional[bool] = ..., max_disconnect_grace: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., max_active_sessions: _Optional[int] = ..., processor_name: _Optional[str] = ..., result_schema: _Optional[_Union[SchemaReference, _Mapping]] = ...) -> None: ...
+
+class CapacityAdvertisement(_message.Message):
+    __slots__ = ("node_id", "processor_id", "max_in_flight", "in_flight", "max_payload_bytes", "observed_at", "seq", "source_epoch", "active_sessions", "max_active_sessions")
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_ID_FIELD_NUMBER: _ClassVar[int]
+    MAX_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    MAX_PAYLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_AT_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_ACTIVE_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    node_id: str
+    processor_id: str
+    max_in_flight: int
+    in_flight: int
+    max_payload_bytes: int
+    observed_at: _timestamp_pb2.Timestamp
+    seq: int
+    source_epoch: int
+    active_sessions: int
+    max_active_sessions: int
+    def __init__(self, node_id: _Optional[str] = ..., processor_id: _Optional[str] = ..., max_in_flight: _Optional[int] = ..., in_flight: _Optional[int] = ..., max_payload_bytes: _Optional[int] = ..., observed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seq: _Optional[int] = ..., source_epoch: _Optional[int] = ..., active_sessions: _Optional[int] = ..., max_active_sessions: _Optional[int] = ...) -> None: ...
+
+class NodePresence(_message.Message):
+    __slots__ = ("node_id", "cluster_id", "state", "last_heartbeat_at", "heartbeat_seq", "ttl", "expires_at", "node_epoch")
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    LAST_HEARTBEAT_AT_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_SEQ_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    NODE_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    node_id: str
+    cluster_id: str
+    state: PresenceState
+    last_heartbeat_at: _timestamp_pb2.Timestamp
+    heartbeat_seq: int
+    ttl: _duration_pb2.Duration
+    expires_at: _timestamp_pb2.Timestamp
+    node_epoch: int
+    def __init__(self, node_id: _Optional[str] = ..., cluster_id: _Optional[str] = ..., state: _Optional[_Union[PresenceState, str]] = ..., last_heartbeat_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., heartbeat_seq: _Optional[int] = ..., ttl: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., expires_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., node_epoch: _Optional[int] = ...) -> None: ...
+
+class NodeRecord(_message.Message):
+    __slots__ = ("advertisement", "presence", "capacity")
+    ADVERTISEMENT_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    advertisement: NodeAdvertisement
+    presence: NodePresence
+    capacity: CapacityAdvertisement
+    def __init__(self, advertisement: _Optional[_Union[NodeAdvertisement, _Mapping]] = ..., presence: _Optional[_Union[NodePresence, _Mapping]] = ..., capacity: _Optional[_Union[CapacityAdvertisement, _Mapping]] = ...) -> None: ...
+
+class ClusterSnapshot(_message.Message):
+    __slots__ = ("cluster", "captured_at", "snapshot_seq", "nodes", "processors", "capacities", "fingerprint")
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    CAPTURED_AT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_SEQ_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    PROCESSORS_FIELD_NUMBER: _ClassVar[int]
+    CAPACITIES_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    cluster: ClusterDescriptor
+    captured_at: _timestamp_pb2.Timestamp
+    snapshot_seq: int
+    nodes: _containers.RepeatedCompositeFieldContainer[NodeRecord]
+    processors: _containers.RepeatedCompositeFieldContainer[ProcessorAdvertisement]
+    capacities: _containers.RepeatedCompositeFieldContainer[CapacityAdvertisement]
+    fingerprint: str
+    def __init__(self, cluster: _Optional[_Union[ClusterDescriptor, _Mapping]] = ..., captured_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., snapshot_seq: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[NodeRecord, _Mapping]]] = ..., processors: _Optional[_Iterable[_Union[ProcessorAdvertisement, _Mapping]]] = ..., capacities: _Optional[_Iterable[_Union[CapacityAdvertisement, _Mapping]]] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+
+class ClusterEvent(_message.Message):
+    __slots__ = ("seq", "occurred_at", "type", "node_id", "processor_id", "node", "processor", "presence", "capacity")
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    OCCURRED_AT_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_ID_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    seq: int
+    occurred_at: _timestamp_pb2.Timestamp
+    type: ClusterEventType
+    node_id: str
+    processor_id: str
+    node: NodeAdvertisement
+    processor: ProcessorAdvertisement
+    presence: NodePresence
+    capacity: CapacityAdvertisement
+    def __init__(self, seq: _Optional[int] = ..., occurred_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., type: _Optional[_Union[ClusterEventType, str]] = ..., node_id: _Optional[str] = ..., processor_id: _Optional[str] = ..., node: _Optional[_Union[NodeAdvertisement, _Mapping]] = ..., processor: _Optional[_Union[ProcessorAdvertisement, _Mapping]] = ..., presence: _Optional[_Union[NodePresence, _Mapping]] = ..., capacity: _Optional[_Union[CapacityAdvertisement, _Mapping]] = ...) -> None: ...
+
+class FencingPosition(_message.Message):
+    __slots__ = ("id", "epoch", "seq", "departed_at")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    DEPARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    epoch: int
+    seq: int
+    departed_at: _timestamp_pb2.Timestamp
+    def __init__(self, id: _Optional[str] = ..., epoch: _Optional[int] = ..., seq: _Optional[int] = ..., departed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class DirectoryCheckpoint(_message.Message):
+    __slots__ = ("state", "node_positions", "processor_positions")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    NODE_POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    state: ClusterSnapshot
+    node_positions: _containers.RepeatedCompositeFieldContainer[FencingPosition]
+    processor_positions: _containers.RepeatedCompositeFieldContainer[FencingPosition]
+    def __init__(self, state: _Optional[_Union[ClusterSnapshot, _Mapping]] = ..., node_positions: _Optional[_Iterable[_Union[FencingPosition, _Mapping]]] = ..., processor_positions: _Optional[_Iterable[_Union[FencingPosition, _Mapping]]] = ...) -> None: ...
+
+class DirectoryCommit(_message.Message):
+    __slots__ = ("outcome", "snapshot_seq", "snapshot_fingerprint")
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_SEQ_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    outcome: ApplyOutcome
+    snapshot_seq: int
+    snapshot_fingerprint: str
+    def __init__(self, outcome: _Optional[_Union[ApplyOutcome, str]] = ..., snapshot_seq: _Optional[int] = ..., snapshot_fingerprint: _Optional[str] = ...) -> None: ...
+
+class EntityState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ENTITY_STATE_UNSPECIFIED: _ClassVar[EntityState]
+    ENTITY_STATE_SUBMITTED: _ClassVar[EntityState]
+    ENTITY_STATE_ROUTED: _ClassVar[EntityState]
+    ENTITY_STATE_PROCESSING: _ClassVar[EntityState]
+    ENTITY_STATE_WAITING_ON_CHILDREN: _ClassVar[EntityState]
+    ENTITY_STATE_REHYDRATING: _ClassVar[EntityState]
+    ENTITY_STATE_TERMINAL: _ClassVar[EntityState]
+
+class TerminalState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TERMINAL_STATE_UNSPECIFIED: _ClassVar[TerminalState]
+    TERMINAL_STATE_COMPLETED: _ClassVar[TerminalState]
+    TERMINAL_STATE_FAILED: _ClassVar[TerminalState]
+    TERMINAL_STATE_CANCELLED: _ClassVar[TerminalState]
+    TERMINAL_STATE_EXPIRED: _ClassVar[TerminalState]
+    TERMINAL_STATE_REJECTED: _ClassVar[TerminalState]
+
+class ScopeState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SCOPE_STATE_UNSPECIFIED: _ClassVar[ScopeState]
+    SCOPE_STATE_OPEN: _ClassVar[ScopeState]
+    SCOPE_STATE_CLOSING: _ClassVar[ScopeState]
+    SCOPE_STATE_CLOSED: _ClassVar[ScopeState]
+
+class ProcessorKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PROCESSOR_KIND_UNSPECIFIED: _ClassVar[ProcessorKind]
+    PROCESSOR_KIND_GRPC_SERVICE: _ClassVar[ProcessorKind]
+    PROCESSOR_KIND_LLM: _ClassVar[ProcessorKind]
+    PROCESSOR_KIND_DETERMINISTIC: _ClassVar[ProcessorKind]
+    PROCESSOR_KIND_OPENNLP_PIPELINE: _ClassVar[ProcessorKind]
+    PROCESSOR_KIND_MESH_NODE: _ClassVar[ProcessorKind]
+
+class CompletionPolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    COMPLETION_POLICY_UNSPECIFIED: _ClassVar[CompletionPolicy]
+    COMPLETION_POLICY_STRICT: _ClassVar[CompletionPolicy]
+    COMPLETION_POLICY_LENIENT: _ClassVar[CompletionPolicy]
+    COMPLETION_POLICY_BEST_EFFORT: _ClassVar[CompletionPolicy]
+    COMPLETION_POLICY_QUORUM: _ClassVar[CompletionPolicy]
+ENTITY_STATE_UNSPECIFIED: EntityState
+ENTITY_STATE_SUBMITTED: EntityState
+ENTITY_STATE_ROUTED: EntityState
+ENTITY_STATE_PROCESSING: EntityState
+ENTITY_STATE_WAITING_ON_CHILDREN: EntityState
+ENTITY_STATE_REHYDRATING: EntityState
+ENTITY_STATE_TERMINAL: EntityState
+TERMINAL_STATE_UNSPECIFIED: TerminalState
+TERMINAL_STATE_COMPLETED: TerminalState
+TERMINAL_STATE_FAILED: TerminalState
+TERMINAL_STATE_CANCELLED: TerminalState
+TERMINAL_STATE_EXPIRED: TerminalState
+TERMINAL_STATE_REJECTED: TerminalState
+SCOPE_STATE_UNSPECIFIED: ScopeState
+SCOPE_STATE_OPEN: ScopeState
+SCOPE_STATE_CLOSING: ScopeState
+SCOPE_STATE_CLOSED: ScopeState
+PROCESSOR_KIND_UNSPECIFIED: ProcessorKind
+PROCESSOR_KIND_GRPC_SERVICE: ProcessorKind
+PROCESSOR_KIND_LLM: ProcessorKind
+PROCESSOR_KIND_DETERMINISTIC: ProcessorKind
+PROCESSOR_KIND_OPENNLP_PIPELINE: ProcessorKind
+PROCESSOR_KIND_MESH_NODE: ProcessorKind
+COMPLETION_POLICY_UNSPECIFIED: CompletionPolicy
+COMPLETION_POLICY_STRICT: CompletionPolicy
+COMPLETION_POLICY_LENIENT: CompletionPolicy
+COMPLETION_POLICY_BEST_EFFORT: CompletionPolicy
+COMPLETION_POLICY_QUORUM: CompletionPolicy
+
+class EntityEnvelope(_message.Message):
+    __slots__ = ("header", "schema", "payload", "claim_check")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_CHECK_FIELD_NUMBER: _ClassVar[int]
+    header: EntityHeader
+    schema: SchemaReference
+    payload: _any_pb2.Any
+    claim_check: ClaimCheck
+    def __init__(self, header: _Optional[_Union[EntityHeader, _Mapping]] = ..., schema: _Optional[_Union[SchemaReference, _Mapping]] = ..., payload: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., claim_check: _Optional[_Union[ClaimCheck, _Mapping]] = ...) -> None: ...
+
+class EntityHeader(_message.Message):
+    __slots__ = ("entity_id", "parent_entity_id", "scope_id", "scope_depth", "data_layer", "content_type", "payload_length", "payload_digest", "created_at", "deadline", "completion_policy", "route_profile", "processing_profile", "security_policy", "security_posture_digest", "trace_id", "evidence_correlation_id")
+    ENTITY_ID_FIELD_NUMBER: _ClassVar[int]
+    PARENT_ENTITY_ID_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_ID_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_DEPTH_FIELD_NUMBER: _ClassVar[int]
+    DATA_LAYER_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_FIELD_NUMBER: _ClassVar[int]
+    COMPLETION_POLICY_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    PROCESSING_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    SECURITY_POLICY_FIELD_NUMBER: _ClassVar[int]
+    SECURITY_POSTURE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    TRACE_ID_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_CORRELATION_ID_FIELD_NUMBER: _ClassVar[int]
+    entity_id: str
+    parent_entity_id: str
+    scope_id: str
+    scope_depth: int
+    data_layer: str
+    content_type: str
+    payload_length: int
+    payload_digest: str
+    created_at: _timestamp_pb2.Timestamp
+    deadline: _timestamp_pb2.Timestamp
+    completion_policy: CompletionPolicy
+    route_profile: ProfileReference
+    processing_profile: ProfileReference
+    security_policy: ProfileReference
+    security_posture_digest: str
+    trace_id: str
+    evidence_correlation_id: str
+    def __init__(self, entity_id: _Optional[str] = ..., parent_entity_id: _Optional[str] = ..., scope_id: _Optional[str] = ..., scope_depth: _Optional[int] = ..., data_layer: _Optional[str] = ..., content_type: _Optional[str] = ..., payload_length: _Optional[int] = ..., payload_digest: _Optional[str] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., deadline: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., completion_policy: _Optional[_Union[CompletionPolicy, str]] = ..., route_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., processing_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., security_policy: _Optional[_Union[ProfileReference, _Mapping]] = ..., security_posture_digest: _Optional[str] = ..., trace_id: _Optional[str] = ..., evidence_correlation_id: _Optional[str] = ...) -> None: ...
+
+class SchemaReference(_message.Message):
+    __slots__ = ("type_name", "descriptor_fingerprint", "registry_reference", "descriptor_artifact")
+    TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTOR_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    REGISTRY_REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTOR_ARTIFACT_FIELD_NUMBER: _ClassVar[int]
+    type_name: str
+    descriptor_fingerprint: str
+    registry_reference: str
+    descriptor_artifact: ArtifactReference
+    def __init__(self, type_name: _Optional[str] = ..., descriptor_fingerprint: _Optional[str] = ..., registry_reference: _Optional[str] = ..., descriptor_artifact: _Optional[_Union[ArtifactReference, _Mapping]] = ...) -> None: ...
+
+class ClaimCheck(_message.Message):
+    __slots__ = ("artifact", "payload_type_name", "descriptor_fingerprint", "expires_at")
+    ARTIFACT_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTOR_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    artifact: ArtifactReference
+    payload_type_name: str
+    descriptor_fingerprint: str
+    expires_at: _timestamp_pb2.Timestamp
+    def __init__(self, artifact: _Optional[_Union[ArtifactReference, _Mapping]] = ..., payload_type_name: _Optional[str] = ..., descriptor_fingerprint: _Optional[str] = ..., expires_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ProfileReference(_message.Message):
+    __slots__ = ("name", "version", "fingerprint")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: str
+    fingerprint: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+
+class EntityStatus(_message.Message):
+    __slots__ = ("state", "processor_id", "processor_kind", "terminal_state", "terminal_at", "updated_at")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_ID_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_KIND_FIELD_NUMBER: _ClassVar[int]
+    TERMINAL_STATE_FIELD_NUMBER: _ClassVar[int]
+    TERMINAL_AT_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_AT_FIELD_NUMBER: _ClassVar[int]
+    state: EntityState
+    processor_id: str
+    processor_kind: ProcessorKind
+    terminal_state: TerminalState
+    terminal_at: _timestamp_pb2.Timestamp
+    updated_at: _timestamp_pb2.Timestamp
+    def __init__(self, state: _Optional[_Union[EntityState, str]] = ..., processor_id: _Optional[str] = ..., processor_kind: _Optional[_Union[ProcessorKind, str]] = ..., terminal_state: _Optional[_Union[TerminalState, str]] = ..., terminal_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ApprovalPolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    APPROVAL_POLICY_UNSPECIFIED: _ClassVar[ApprovalPolicy]
+    APPROVAL_POLICY_NONE: _ClassVar[ApprovalPolicy]
+    APPROVAL_POLICY_ON_COMPLETION: _ClassVar[ApprovalPolicy]
+    APPROVAL_POLICY_BEFORE_REMOTE_EXECUTION: _ClassVar[ApprovalPolicy]
+
+class EvidencePolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    EVIDENCE_POLICY_UNSPECIFIED: _ClassVar[EvidencePolicy]
+    EVIDENCE_POLICY_NONE: _ClassVar[EvidencePolicy]
+    EVIDENCE_POLICY_SUMMARY: _ClassVar[EvidencePolicy]
+    EVIDENCE_POLICY_FULL: _ClassVar[EvidencePolicy]
+APPROVAL_POLICY_UNSPECIFIED: ApprovalPolicy
+APPROVAL_POLICY_NONE: ApprovalPolicy
+APPROVAL_POLICY_ON_COMPLETION: ApprovalPolicy
+APPROVAL_POLICY_BEFORE_REMOTE_EXECUTION: ApprovalPolicy
+EVIDENCE_POLICY_UNSPECIFIED: EvidencePolicy
+EVIDENCE_POLICY_NONE: EvidencePolicy
+EVIDENCE_POLICY_SUMMARY: EvidencePolicy
+EVIDENCE_POLICY_FULL: EvidencePolicy
+
+class MeshMessageOptions(_message.Message):
+    __slots__ = ("processing_profile", "result_type", "capabilities", "route_profile", "recursion", "scatter_profile", "rehydration_profile", "llm_allowed", "pii_scan_required", "approval_policy", "evidence_policy")
+    PROCESSING_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    RESULT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    RECURSION_FIELD_NUMBER: _ClassVar[int]
+    SCATTER_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    REHYDRATION_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    LLM_ALLOWED_FIELD_NUMBER: _ClassVar[int]
+    PII_SCAN_REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_POLICY_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_POLICY_FIELD_NUMBER: _ClassVar[int]
+    processing_profile: ProfileReference
+    result_type: str
+    capabilities: _containers.RepeatedScalarFieldContainer[str]
+    route_profile: ProfileReference
+    recursion: RecursionLimits
+    scatter_profile: ProfileReference
+    rehydration_profile: ProfileReference
+    llm_allowed: bool
+    pii_scan_required: bool
+    approval_policy: ApprovalPolicy
+    evidence_policy: EvidencePolicy
+    def __init__(self, processing_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., result_type: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., route_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., recursion: _Optional[_Union[RecursionLimits, _Mapping]] = ..., scatter_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., rehydration_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., llm_allowed: _Optional[bool] = ..., pii_scan_required: _Optional[bool] = ..., approval_policy: _Optional[_Union[ApprovalPolicy, str]] = ..., evidence_policy: _Optional[_Union[EvidencePolicy, str]] = ...) -> None: ...
+
+class RecursionLimits(_message.Message):
+    __slots__ = ("max_depth", "max_children")
+    MAX_DEPTH_FIELD_NUMBER: _ClassVar[int]
+    MAX_CHILDREN_FIELD_NUMBER: _ClassVar[int]
+    max_depth: int
+    max_children: int
+    def __init__(self, max_depth: _Optional[int] = ..., max_children: _Optional[int] = ...) -> None: ...
+
+class MeshFieldOptions(_message.Message):
+    __slots__ = ("routing_key", "instruction", "grounding", "attachment", "scatter_source", "result", "evidence", "pii_scan_target", "remote_disclosure_prohibited")
+    ROUTING_KEY_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTION_FIELD_NUMBER: _ClassVar[int]
+    GROUNDING_FIELD_NUMBER: _ClassVar[int]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    SCATTER_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    PII_SCAN_TARGET_FIELD_NUMBER: _ClassVar[int]
+    REMOTE_DISCLOSURE_PROHIBITED_FIELD_NUMBER: _ClassVar[int]
+    routing_key: bool
+    instruction: bool
+    grounding: bool
+    attachment: bool
+    scatter_source: bool
+    result: bool
+    evidence: bool
+    pii_scan_target: bool
+    remote_disclosure_prohibited: bool
+    def __init__(self, routing_key: _Optional[bool] = ..., instruction: _Optional[bool] = ..., grounding: _Optional[bool] = ..., attachment: _Optional[bool] = ..., scatter_source: _Optional[bool] = ..., result: _Optional[bool] = ..., evidence: _Optional[bool] = ..., pii_scan_target: _Optional[bool] = ..., remote_disclosure_prohibited: _Optional[bool] = ...) -> None: ...
+
+class FieldMeta(_message.Message):
+    __slots__ = ("description", "display_name", "owner", "sensitivity", "labels", "json_name")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    JSON_NAME_FIELD_NUMBER: _ClassVar[int]
+    description: str
+    display_name: str
+    owner: str
+    sensitivity: str
+    labels: _containers.ScalarMap[str, str]
+    json_name: str
+    def __init__(self, description: _Optional[str] = ..., display_name: _Optional[str] = ..., owner: _Optional[str] = ..., sensitivity: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., json_name: _Optional[str] = ...) -> None: ...
+
+class MessageMeta(_message.Message):
+    __slots__ = ("description", "owner", "sensitivity", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    description: str
+    owner: str
+    sensitivity: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, description: _Optional[str] = ..., owner: _Optional[str] = ..., sensitivity: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class DirectoryRequest(_message.Message):
+    __slots__ = ("node", "presence", "processor", "capacity", "snapshot", "sweep")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
+    node: NodeAdvertisement
+    presence: NodePresence
+    processor: ProcessorAdvertisement
+    capacity: CapacityAdvertisement
+    snapshot: GetSnapshotRequest
+    sweep: SweepRequest
+    def __init__(self, node: _Optional[_Union[NodeAdvertisement, _Mapping]] = ..., presence: _Optional[_Union[NodePresence, _Mapping]] = ..., processor: _Optional[_Union[ProcessorAdvertisement, _Mapping]] = ..., capacity: _Optional[_Union[CapacityAdvertisement, _Mapping]] = ..., snapshot: _Optional[_Union[GetSnapshotRequest, _Mapping]] = ..., sweep: _Optional[_Union[SweepRequest, _Mapping]] = ...) -> None: ...
+
+class DirectoryReply(_message.Message):
+    __slots__ = ("commit", "snapshot", "sweep", "failure")
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    commit: DirectoryCommit
+    snapshot: ClusterSnapshot
+    sweep: SweepResponse
+    failure: Failure
+    def __init__(self, commit: _Optional[_Union[DirectoryCommit, _Mapping]] = ..., snapshot: _Optional[_Union[ClusterSnapshot, _Mapping]] = ..., sweep: _Optional[_Union[SweepResponse, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Body(_message.Message):
+    __slots__ = ("type_name", "fingerprint", "value")
+    TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    type_name: str
+    fingerprint: str
+    value: bytes
+    def __init__(self, type_name: _Optional[str] = ..., fingerprint: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("entity_id", "state", "result", "failure")
+    ENTITY_ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    entity_id: str
+    state: TerminalState
+    result: Body
+    failure: Failure
+    def __init__(self, entity_id: _Optional[str] = ..., state: _Optional[_Union[TerminalState, str]] = ..., result: _Optional[_Union[Body, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("code", "message", "remedy", "violations", "details")
+    class Violation(_message.Message):
+        __slots__ = ("field", "rule_id", "message")
+        FIELD_FIELD_NUMBER: _ClassVar[int]
+        RULE_ID_FIELD_NUMBER: _ClassVar[int]
+        MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        field: str
+        rule_id: str
+        message: str
+        def __init__(self, field: _Optional[str] = ..., rule_id: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+    class DetailsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    REMEDY_FIELD_NUMBER: _ClassVar[int]
+    VIOLATIONS_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    message: str
+    remedy: str
+    violations: _containers.RepeatedCompositeFieldContainer[Failure.Violation]
+    details: _containers.ScalarMap[str, str]
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., remedy: _Optional[str] = ..., violations: _Optional[_Iterable[_Union[Failure.Violation, _Mapping]]] = ..., details: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("at", "text", "message", "json", "fraction")
+    AT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    FRACTION_FIELD_NUMBER: _ClassVar[int]
+    at: _timestamp_pb2.Timestamp
+    text: str
+    message: Body
+    json: str
+    fraction: float
+    def __init__(self, at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., text: _Optional[str] = ..., message: _Optional[_Union[Body, _Mapping]] = ..., json: _Optional[str] = ..., fraction: _Optional[float] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""What outlives a process: the database, its tables, blobs, and the keys that seal them."""
