@@ -1,0 +1,1 @@
+"""A node on a fake clock, with nothing on disk."""
