@@ -7,6 +7,7 @@ import logging
 import socket
 
 from fabric.broker.interface import Message, Queue
+from fabric.broker.wildcards import check_topic
 from fabric.inmemory_broker.exchange import DirectChannel, Exchange
 from fabric.inmemory_broker.frames import Frame, Kind
 from fabric.inmemory_broker.pipe import FULL_BYTES, Pipe, tick_s
@@ -82,10 +83,9 @@ class _Loan(Pipe):
     def on_frame(self, frame: Frame) -> None:
         match frame.kind:
             case Kind.PUBLISH:
-                self._exchange.route(frame.message())
+                self._route(frame)
             case Kind.SEND:
-                refusal = self._exchange.route(frame.message())
-                self.write(Frame(Kind.RECEIPT, texts=[refusal]))
+                self.write(Frame(Kind.RECEIPT, texts=[self._route(frame)]))
             case Kind.ACK | Kind.NACK:
                 self._channel.settle(frame.key, frame.number, requeue=frame.kind == Kind.NACK)
             case Kind.SUBSCRIBE:
@@ -108,3 +108,8 @@ class _Loan(Pipe):
     def on_close(self) -> None:
         self._loans.discard(self)
         self._channel.close()
+
+    def _route(self, frame: Frame) -> str:
+        # Passed on, a bad topic would harm those who hear it and not the one who sent it.
+        check_topic(frame.texts[0])
+        return self._exchange.route(frame.message())
