@@ -58,18 +58,27 @@ class ArtifactReference(_message.Message):
     def __init__(self, sha256: _Optional[str] = ..., media_type: _Optional[str] = ..., size_bytes: _Optional[int] = ..., redacted: _Optional[bool] = ...) -> None: ...
 
 class ClusterEventLog(_message.Message):
-    __slots__ = ("cluster_id", "cluster_fingerprint", "events", "checkpoint", "saved_at")
+    __slots__ = ("cluster_id", "cluster_fingerprint", "events", "checkpoint", "saved_at", "missed_turns")
+    class MissedTurnsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     SAVED_AT_FIELD_NUMBER: _ClassVar[int]
+    MISSED_TURNS_FIELD_NUMBER: _ClassVar[int]
     cluster_id: str
     cluster_fingerprint: str
     events: _containers.RepeatedCompositeFieldContainer[ClusterEvent]
     checkpoint: DirectoryCheckpoint
     saved_at: _timestamp_pb2.Timestamp
-    def __init__(self, cluster_id: _Optional[str] = ..., cluster_fingerprint: _Optional[str] = ..., events: _Optional[_Iterable[_Union[ClusterEvent, _Mapping]]] = ..., checkpoint: _Optional[_Union[DirectoryCheckpoint, _Mapping]] = ..., saved_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    missed_turns: _containers.ScalarMap[str, int]
+    def __init__(self, cluster_id: _Optional[str] = ..., cluster_fingerprint: _Optional[str] = ..., events: _Optional[_Iterable[_Union[ClusterEvent, _Mapping]]] = ..., checkpoint: _Optional[_Union[DirectoryCheckpoint, _Mapping]] = ..., saved_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., missed_turns: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class RegisterNodeRequest(_message.Message):
     __slots__ = ("advertisement",)

@@ -1,0 +1,204 @@
+"""Tells every view, this node's own first, what the node is and offers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fabric.base.clock import Clock, Timer
+from fabric.base.errors import ConfigError, InvalidEntity
+from fabric.base.tasks import Tasks
+from fabric.broker.interface import Broker, Subscription
+from fabric.broker.topics import Topics
+from fabric.contracts import pb
+from fabric.contracts.rules import validate
+from fabric.directory import discovery
+from fabric.directory.records import MAX_TTL_NS, SECOND_NS, WITHDRAWN_NS, Record, from_ns, presence_of
+from fabric.directory.view import View
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """One processor of this node. A limit of 0 means none."""
+
+    name: str
+    kind: pb.ProcessorKind
+    accepts: pb.SchemaReference
+    returns: pb.SchemaReference
+    capabilities: tuple[str, ...] = ()
+    provider: str = ""
+    model: str = ""
+    max_in_flight: int = 0
+    max_payload_bytes: int = 0
+    in_flight: Callable[[], int] = lambda: 0
+
+
+def processor_id(node_id: str, name: str) -> str:
+    """Where a part has a dot of its own, a length tells 'a.b' with 'c' from 'a' with 'b.c'."""
+    joined = f"{node_id}.{name}"
+    return joined if joined.count(".") == 1 else f"{joined}.{len(node_id)}"
+
+
+class Advertiser:
+    """`epoch` must be higher at each start of `node_id`. It serves as every processor's lease epoch too."""
+
+    def __init__(
+        self,
+        view: View,
+        broker: Broker,
+        topics: Topics,
+        clock: Clock,
+        *,
+        node_id: str,
+        epoch: int,
+        store_id: str,
+        heartbeat_s: float,
+        ttl_s: float,
+    ) -> None:
+        if not 0 < heartbeat_s < min(ttl_s, MAX_TTL_NS / SECOND_NS):
+            raise ConfigError(
+                f"A heartbeat every {heartbeat_s:g} s cannot keep up a TTL of {ttl_s:g} s.",
+                remedy=f"Use a third of the TTL, which is capped at {MAX_TTL_NS // SECOND_NS} s.",
+            )
+        self._view = view
+        self._broker = broker
+        self._topics = topics
+        self._clock = clock
+        self._node_id = node_id
+        self._epoch = epoch
+        self._store_id = store_id
+        self._heartbeat_s = heartbeat_s
+        self._ttl_ns = min(round(ttl_s * SECOND_NS), MAX_TTL_NS)
+        self._seqs = itertools.count(1)  # Shared, so a heartbeat always passes the one that a node implies.
+        self._state = pb.PRESENCE_STATE_ACTIVE
+        self._offers: dict[str, Offer] = {}
+        self._unsent_withdrawals: dict[str, Offer] = {}
+        self._subscription: Subscription | None = None
+        self._heartbeat: Timer | None = None
+        self._tasks = Tasks()
+
+    async def start(self) -> None:
+        _check(self._node(), f"The node '{self._node_id}'")
+        responder = discovery.Responder(self._clock, self._announce)
+        self._subscription = await self._broker.subscribe(self._topics.probe(), responder.on_probe)
+        self._tasks.spawn(responder.run(), "Answering probes")
+        self._broker.on_reconnect(self._announce)
+        self._beat()
+
+    async def close(self) -> None:
+        self._state = pb.PRESENCE_STATE_GONE
+        self._send(self._presence(self._state))
+        subscription, self._subscription = self._subscription, None
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        await self._tasks.close()
+        if subscription:
+            await subscription.close()
+
+    def offer(self, offer: Offer) -> None:
+        """Raises `ConfigError` if no view would accept it."""
+        processor = self._processor(offer, self._ttl_ns)
+        _check(processor, f"The processor '{offer.name}'")
+        self._offers[offer.name] = offer
+        self._unsent_withdrawals.pop(offer.name, None)
+        self._send(processor, self._capacity(offer))
+
+    def withdraw(self, name: str) -> None:
+        if (offer := self._offers.pop(name, None)) and self._subscription:
+            self._send(self._processor(offer, WITHDRAWN_NS))
+            if not self._broker.connected:
+                self._unsent_withdrawals[name] = offer
+
+    def drain(self) -> None:
+        """Stay visible, and take no new work."""
+        self._state = pb.PRESENCE_STATE_DRAINING
+        self._send(self._presence(self._state))
+
+    def reidentify(self, node_id: str, epoch: int) -> None:
+        # Whoever has the old id now has a higher epoch, so this goodbye cannot harm them.
+        self._send(self._presence(pb.PRESENCE_STATE_GONE))
+        self._node_id, self._epoch = node_id, epoch
+        self._unsent_withdrawals.clear()
+        self._announce()
+
+    def _beat(self) -> None:
+        # A timer and not a task: after a jump of the clock, the node is live again before any task looks.
+        self._heartbeat = self._clock.call_later(self._heartbeat_s, self._beat, routine=True)
+        self._announce()
+
+    def _announce(self) -> None:
+        self._send(self._node())
+        if self._state != pb.PRESENCE_STATE_ACTIVE:
+            # A newcomer takes a node for active until it hears otherwise.
+            self._send(self._presence(self._state))
+        for offer in list(self._offers.values()):
+            self._send(self._processor(offer, self._ttl_ns), self._capacity(offer))
+        if self._broker.connected:
+            withdrawn, self._unsent_withdrawals = self._unsent_withdrawals, {}
+            self._send(*(self._processor(offer, WITHDRAWN_NS) for offer in withdrawn.values()))
+        self._send(self._presence(self._state))
+
+    def _send(self, *records: Record) -> None:
+        if self._subscription is None:
+            return
+        for record in records:
+            self._broker.publish(discovery.encode(self._topics, record))
+            self._view.hear(record)
+
+    def _node(self) -> pb.NodeAdvertisement:
+        return pb.NodeAdvertisement(
+            node_id=self._node_id,
+            cluster_id=self._view.cluster.cluster_id,
+            advertised_at=from_ns(self._clock.now_ns()),
+            ttl=from_ns(self._ttl_ns),
+            epoch=self._epoch,
+            seq=next(self._seqs),
+            store_id=self._store_id,
+        )
+
+    def _presence(self, state: pb.PresenceState) -> pb.NodePresence:
+        presence = presence_of(self._node())
+        presence.state = state
+        return presence
+
+    def _processor(self, offer: Offer, lease_ns: int) -> pb.ProcessorAdvertisement:
+        now_ns = self._clock.now_ns()
+        return pb.ProcessorAdvertisement(
+            processor_id=processor_id(self._node_id, offer.name),
+            processor_name=offer.name,
+            node_id=self._node_id,
+            node_epoch=self._epoch,
+            kind=offer.kind,
+            capabilities=dict.fromkeys(offer.capabilities),
+            accepted_schemas=[offer.accepts],
+            result_schema=offer.returns,
+            provider=offer.provider,
+            model=offer.model,
+            advertised_at=from_ns(now_ns),
+            lease_expires_at=from_ns(now_ns + lease_ns),
+            lease_epoch=self._epoch,
+            seq=next(self._seqs),
+        )
+
+    def _capacity(self, offer: Offer) -> pb.CapacityAdvertisement:
+        in_flight = max(offer.in_flight(), 0)
+        return pb.CapacityAdvertisement(
+            node_id=self._node_id,
+            processor_id=processor_id(self._node_id, offer.name),
+            max_in_flight=offer.max_in_flight,
+            in_flight=min(in_flight, offer.max_in_flight or in_flight),
+            max_payload_bytes=offer.max_payload_bytes,
+            observed_at=from_ns(self._clock.now_ns()),
+            source_epoch=self._epoch,
+            seq=next(self._seqs),
+        )
+
+
+def _check(record: Record, what: str) -> None:
+    try:
+        validate(record)
+    except InvalidEntity as error:
+        raise ConfigError(
+            f"{what} cannot be advertised:", remedy="Correct its definition.", violations=error.violations
+        ) from None
