@@ -1,1 +1,58 @@
-"""Typed, durable work between agents and services."""
+"""Typed, durable work between agents and services. These names and `fabric.testing` are the whole API."""
+
+from fabric.api.app import App
+from fabric.api.blocking import connect_sync
+from fabric.api.connect import connect
+from fabric.api.handle import Event, Handle
+from fabric.api.node import Node
+from fabric.base.errors import (
+    AmbiguousRoute,
+    Cancelled,
+    ConfigError,
+    Conflict,
+    DeadlineExceeded,
+    FabricError,
+    InvalidEntity,
+    NoProcessor,
+    Permanent,
+    PolicyDenied,
+    ProcessorFailed,
+    SchemaMismatch,
+    Unavailable,
+    UnknownEntity,
+    WaitTimeout,
+)
+from fabric.contracts.compiler import load_proto
+from fabric.contracts.proto_json import from_json, to_json
+from fabric.runtime.context import BlockingContext, Context
+from fabric.runtime.status import Status
+
+__all__ = [
+    "AmbiguousRoute",
+    "App",
+    "BlockingContext",
+    "Cancelled",
+    "ConfigError",
+    "Conflict",
+    "Context",
+    "DeadlineExceeded",
+    "Event",
+    "FabricError",
+    "Handle",
+    "InvalidEntity",
+    "NoProcessor",
+    "Node",
+    "Permanent",
+    "PolicyDenied",
+    "ProcessorFailed",
+    "SchemaMismatch",
+    "Status",
+    "Unavailable",
+    "UnknownEntity",
+    "WaitTimeout",
+    "connect",
+    "connect_sync",
+    "from_json",
+    "load_proto",
+    "to_json",
+]

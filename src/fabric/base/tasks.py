@@ -43,14 +43,18 @@ async def repeat(
     step: Callable[[], Awaitable[object]],
     name: str,
     nudge: asyncio.Event | None = None,
+    *,
+    delay: bool = False,
 ) -> None:
-    """Run `step` now and then each period, or sooner when nudged, until cancelled.
+    """Run `step` now (unless `delay`) and then each period, or sooner when nudged, until cancelled.
 
     Housekeeping must outlive an outage, so a failed step is logged (once, while it fails alike) and
     tried again in the next period.
     """
     nudge = nudge or asyncio.Event()
     last_failure = ""
+    if delay:
+        await clock.wait(nudge, period_s, routine=True)
     while True:
         nudge.clear()
         try:

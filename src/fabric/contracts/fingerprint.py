@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 from google.protobuf import descriptor_pb2
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
@@ -63,16 +64,17 @@ def is_standard(file_name: str) -> bool:
 
 @cache
 def fingerprint(file: FileDescriptor) -> str:
-    extensions = {
-        (extension.containing_type.full_name, extension.number): extension
-        for each in closure(file, with_standard=True)
-        for extension in _extensions_in(each)
-    }
+    extensions = _extensions_for(file)
     files = sorted(closure(file), key=lambda each: each.name)
     canonical = [_canonical_file(each.serialized_pb, extensions) for each in files]
     # A well-known type that is itself the request has only its file's name to go by.
     canonical = canonical or [_encode((1, _BYTES, file.name.encode()))]
     return hashlib.sha256(b"".join(_encode((1, _BYTES, each)) for each in canonical)).hexdigest()
+
+
+def canonical_options(part: Descriptor | FieldDescriptor) -> bytes:
+    options: Any = part.GetOptions()
+    return _canonical(options.SerializeToString(), options.DESCRIPTOR, _extensions_for(part.file))
 
 
 def drop_default_json_names(file: descriptor_pb2.FileDescriptorProto) -> None:
@@ -86,6 +88,15 @@ def drop_default_json_names(file: descriptor_pb2.FileDescriptorProto) -> None:
         first, *rest = field.name.split("_")
         if field.json_name == first + "".join(word[:1].upper() + word[1:] for word in rest):
             field.ClearField("json_name")
+
+
+@cache
+def _extensions_for(file: FileDescriptor) -> _Extensions:
+    return {
+        (extension.containing_type.full_name, extension.number): extension
+        for each in closure(file, with_standard=True)
+        for extension in _extensions_in(each)
+    }
 
 
 def _extensions_in(scope: FileDescriptor | Descriptor) -> Iterator[FieldDescriptor]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+import unicodedata
 import uuid
 
 from fabric.base.errors import ConfigError, InvalidEntity
@@ -25,7 +26,8 @@ def check_slug(name: str, what: str, max_length: int = 128) -> str:
 
 def slugify(text: str) -> str:
     """The nearest slug, which is empty if the text has no ASCII letter or digit."""
-    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return "-".join(re.findall(r"[a-z0-9]+", plain.lower()))
 
 
 def new_entity_id() -> str:

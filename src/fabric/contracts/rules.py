@@ -58,6 +58,23 @@ class Rules:
         """Ask this before serializing, which overflows the C stack on a deep enough message."""
         return self._recursive and any(depth > MAX_DEPTH for _, depth, _ in _walk(message, 0))
 
+    def unpacked(self, message: Message) -> list[tuple[Any, Message]]:
+        """Each `Any` in a valid message that holds one of the schema's types, with its content."""
+        packed = (part for _, _, part in _walk(message, 0) if part.DESCRIPTOR.full_name == _ANY)
+        return [(each, inner) for each in packed if (inner := self._unpack(each)) is not None]
+
+    def compilation_error(self) -> str | None:
+        """Why this type's rules cannot be used at all, if so."""
+        if self._validator is not None:
+            compilation_error, evaluation_error = _rule_errors()
+            try:
+                self._validator.collect_violations(message_factory.GetMessageClass(self._descriptor)())
+            except compilation_error as error:
+                return str(error)
+            except evaluation_error:
+                pass  # The empty message is at fault, and not the rule.
+        return None
+
     def _unseen_by_rules(self, message: Message, depth: int) -> list[Violation]:
         found: list[Violation] = []
         for path, level, part in _walk(message, depth):
@@ -73,21 +90,27 @@ class Rules:
         return found
 
     def _packed_violations(self, path: str, packed: Any, depth: int) -> list[Violation]:
-        """A type from outside the schema's own files stays opaque, so all nodes judge it alike."""
+        try:
+            inner = self._unpack(packed)
+        except DecodeError:
+            return [Violation(path, "any-parse", f"does not hold a valid {packed.TypeName()}")]
+        if inner is None:
+            return []
+        return [
+            each._replace(field=".".join(filter(None, (path, each.field))))
+            for each in rules_for(inner.DESCRIPTOR).violations(inner, depth + 1)
+        ]
+
+    def _unpack(self, packed: Any) -> Message | None:
+        """A type from outside the schema's own files stays opaque, so that all nodes judge it alike."""
         try:
             descriptor = self._descriptor.file.pool.FindMessageTypeByName(packed.TypeName())
         except KeyError:
-            return []
+            return None
         if descriptor.file.name not in self._files:
-            return []
-        try:
-            inner = message_factory.GetMessageClass(descriptor).FromString(packed.value)
-        except DecodeError:
-            return [Violation(path, "any-parse", f"does not hold a valid {descriptor.full_name}")]
-        return [
-            each._replace(field=".".join(filter(None, (path, each.field))))
-            for each in rules_for(descriptor).violations(inner, depth + 1)
-        ]
+            return None
+        inner: Message = message_factory.GetMessageClass(descriptor).FromString(packed.value)
+        return inner
 
 
 rules_for = cache(Rules)

@@ -44,7 +44,9 @@ class FakeClock(Clock):
     def call_later(self, delay_s: float, callback: Callable[[], object], *, routine: bool = False) -> Timer:
         # A float holds today's time to a quarter of a microsecond. One more makes sure that it has passed.
         margin_ns = 0 if routine else 1000
-        timer = _Timer(self._now_ns + round(max(delay_s, 0) * 1e9) + margin_ns, callback, routine, self._timers)
+        timer = _Timer(
+            self._now_ns + round(max(delay_s, 0) * 1e9) + margin_ns, callback, routine, self._timers
+        )
         self._timers[timer] = None
         return timer
 
@@ -54,7 +56,7 @@ class FakeClock(Clock):
         if span_s < 0:
             raise ConfigError("The clock cannot go back.", remedy="Pass a duration of zero or more.")
         target_ns = self._now_ns + round(span_s * 1e9) + 2000
-        await self._settle()
+        await self.settle()
         while (due_ns := self._next_due_ns(routine=False)) is not None and due_ns <= target_ns:
             await self._jump(due_ns)
         await self._jump(target_ns)
@@ -75,8 +77,9 @@ class FakeClock(Clock):
                 if timer in self._timers:
                     timer.cancel()
                     timer.callback()
-            await self._settle()
+            await self.settle()
 
-    async def _settle(self) -> None:
+    async def settle(self) -> None:
+        """Let all that is ready run, without moving on."""
         for _ in range(_SETTLING_TURNS):
             await asyncio.sleep(0)

@@ -1,0 +1,1 @@
+"""App, Node and Handle, assembled from the layers below."""

@@ -1,0 +1,147 @@
+"""Starts a node's parts in order, and stops them in reverse."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from fabric.api.app import App, lifespan_of, processors_of
+from fabric.api.node import Node
+from fabric.api.parts import Parts
+from fabric.api.settings import Settings
+from fabric.base.errors import ConfigError
+from fabric.base.tasks import Tasks
+from fabric.broker.topics import Topics
+from fabric.contracts.gate import Gate
+from fabric.contracts.names import slugify
+from fabric.directory import Advertiser, Consumer, DirectoryLog, View, describe_cluster
+from fabric.routing.router import Router
+from fabric.runtime.caretaker import Caretaker
+from fabric.runtime.courier import Courier
+from fabric.runtime.host import Host, LeaseTerms
+from fabric.runtime.ledger import Ledger
+from fabric.runtime.mesh import Mesh
+from fabric.runtime.outcomes import Outcomes
+from fabric.runtime.retries import Retries
+from fabric.runtime.roles import play
+from fabric.runtime.submitter import Submitter
+from fabric.runtime.waker import Waker
+from fabric.runtime.worker import Worker
+from fabric.store.catalog import Catalog
+from fabric.store.facts import Facts
+
+_LISTEN_S = 0.05
+
+
+@asynccontextmanager
+async def open_node(settings: Settings, parts: Parts, apps: Sequence[App]) -> AsyncIterator[Node]:
+    async with AsyncExitStack() as stack:
+        yield await _Assembly(settings, parts, stack).start(apps)
+
+
+class _Assembly:
+    def __init__(self, settings: Settings, parts: Parts, stack: AsyncExitStack) -> None:
+        self._settings = settings
+        self._parts = parts
+        self._stack = stack
+        self._topics = Topics(settings.namespace)
+
+    async def start(self, apps: Sequence[App]) -> Node:
+        settings, parts, stack, topics = self._settings, self._parts, self._stack, self._topics
+        facts = Facts(parts.database, settings.namespace)
+        store_id = await facts.store_id()
+        created_at_ns = await facts.cluster_created_at_ns(settings.cluster.id, parts.clock.now_ns())
+        cluster = describe_cluster(settings.cluster.id, created_at_ns)
+        log = DirectoryLog(parts.blobs, parts.keyring, settings.namespace, cluster, parts.clock)
+        await log.load()
+
+        # Lifespans come before the lease and the broker: one that loads a model may block the loop for long.
+        works = "worker" in settings.roles
+        states = {app: await stack.enter_async_context(lifespan_of(app)) for app in apps if works}
+
+        view = View(cluster, parts.broker, topics, parts.clock, store_id)
+        mesh = self._mesh(view)
+        for part in (mesh.host, parts.broker, view):
+            await self._open(part)
+        await self._meet_the_others(mesh, view)
+        if "directory" in settings.roles:
+            consumer = Consumer(log, parts.broker, topics, parts.clock)
+            self._spawn(play(mesh, f"directory/{settings.cluster.id}", consumer.run), "The directory role")
+        advertiser = await self._advertise(mesh, view, store_id)
+
+        outcomes = Outcomes(mesh)
+        await self._open(outcomes)
+        if works and (processors := [(each, states[app]) for app, each in processors_of(apps)]):
+            worker = Worker(mesh, advertiser, processors, settings.health_interval, settings.shutdown_grace)
+            mesh.host.holds_work = lambda: bool(worker.floor.jobs)
+            await self._open(worker)
+        caretaker = Caretaker(mesh)
+        view.on_change(caretaker.nudge.set)
+        self._spawn(caretaker.run(), "Housekeeping")
+        self._spawn(mesh.waker.run(mesh.tick_s), "Waking entities")
+        return Node(mesh, Submitter(mesh), outcomes, view)
+
+    def _mesh(self, view: View) -> Mesh:
+        settings, parts, lease = self._settings, self._parts, self._settings.lease
+        clock, database, namespace = parts.clock, parts.database, settings.namespace
+        name = slugify(settings.identity)[:32].rstrip("-") or "node"
+        host = Host(database, clock, namespace, name, LeaseTerms(lease.renew, lease.ttl, lease.max_stall))
+        ledger = Ledger(database, parts.keyring, namespace, host.id)
+        catalog = Catalog(database, parts.keyring, namespace)
+        courier = Courier(parts.broker, self._topics, ledger)
+        return Mesh(
+            clock=clock,
+            host=host,
+            broker=parts.broker,
+            topics=self._topics,
+            gate=Gate(settings.max_payload_bytes),
+            ledger=ledger,
+            catalog=catalog,
+            router=Router(view, catalog, clock, host.peers),
+            courier=courier,
+            waker=Waker(ledger, courier, clock),
+            retries=Retries(settings.retry.max_attempts, settings.retry.backoff, settings.retry.max_backoff),
+            retention_s=settings.retention,
+            tick_s=min(1.0, lease.renew),
+        )
+
+    async def _meet_the_others(self, mesh: Mesh, view: View) -> None:
+        """Nodes that use another store hold no lease in ours, so only a moment's listening finds them."""
+        listen_until = time.monotonic() + _LISTEN_S
+        await mesh.router.probe()
+        await asyncio.sleep(listen_until - time.monotonic())
+        if strangers := view.strangers():
+            raise ConfigError(
+                f"The namespace '{self._topics.namespace}' is in use with another store than "
+                f"{self._parts.database.location}, by {', '.join(sorted(strangers))}.",
+                remedy="Use the same store, or another namespace.",
+            )
+
+    async def _advertise(self, mesh: Mesh, view: View, store_id: str) -> Advertiser:
+        advertiser = Advertiser(
+            view,
+            mesh.broker,
+            mesh.topics,
+            mesh.clock,
+            node_id=mesh.host.identity.node_id,
+            epoch=mesh.host.identity.epoch,
+            store_id=store_id,
+            heartbeat_s=self._settings.lease.renew,
+            ttl_s=self._settings.lease.ttl,
+        )
+        mesh.host.on_new_identity = lambda identity: advertiser.reidentify(*identity)
+        await self._open(advertiser)
+        return advertiser
+
+    async def _open(self, part: Any) -> None:
+        """A part is closed even if it started only halfway."""
+        self._stack.push_async_callback(part.close)
+        await part.start()
+
+    def _spawn(self, work: Any, name: str) -> None:
+        tasks = Tasks()
+        self._stack.push_async_callback(tasks.close)
+        tasks.spawn(work, name)

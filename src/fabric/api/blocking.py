@@ -1,0 +1,110 @@
+"""The node for scripts and notebooks. It runs the async one on a thread, and adds nothing of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import wraps
+from typing import Any, ParamSpec
+
+from fabric.api.connect import connect
+from fabric.api.handle import Handle
+from fabric.api.node import Directory, Node
+from fabric.base.errors import ConfigError, Unavailable
+
+P = ParamSpec("P")
+
+
+class Blocking:
+    """A `Node`, a `Handle` or the directory, whose calls block and whose async iterators are plain ones."""
+
+    def __init__(self, target: object, loop: asyncio.AbstractEventLoop) -> None:
+        self._target = target
+        self._loop = loop
+
+    def __repr__(self) -> str:
+        return f"Blocking({self._target!r})"
+
+    def __dir__(self) -> list[str]:
+        return dir(self._target)
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._target, name)
+        if not inspect.ismethod(member):
+            return self._wrap(member)
+
+        async def on_loop(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            value = member(*arguments, **keywords)
+            return await value if inspect.iscoroutine(value) else value
+
+        @wraps(member)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            return self._wrap(self._run(on_loop(arguments, keywords)))
+
+        return call
+
+    def _wrap(self, value: object) -> Any:
+        if isinstance(value, Node | Handle | Directory):
+            return Blocking(value, self._loop)
+        return self._iterate(value) if inspect.isasyncgen(value) else value
+
+    def _iterate(self, items: AsyncGenerator[Any]) -> Iterator[Any]:
+        async def step() -> Any:
+            return await anext(items, None)
+
+        # If this is abandoned, the loop closes the async generator once that is collected.
+        while (item := self._run(step())) is not None:
+            yield item
+
+    def _run(self, work: Coroutine[Any, Any, Any]) -> Any:
+        if self._loop.is_closed():
+            work.close()
+            raise Unavailable("The node is closed.", remedy="Use it inside its `fabric.connect_sync` block.")
+        if asyncio._get_running_loop() is self._loop:
+            work.close()
+            raise ConfigError("An async handler cannot block on its own node.", remedy="Make it a plain def.")
+        running = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return running.result()
+        except KeyboardInterrupt:
+            running.cancel()
+            raise
+
+
+def _blocking(opener: Callable[P, AbstractAsyncContextManager[Node]]) -> Callable[P, Any]:
+    @contextmanager
+    def connect_sync(*arguments: P.args, **keywords: P.kwargs) -> Iterator[Blocking]:
+        """`fabric.connect` without `async`: the same arguments, and the same calls without `await`."""
+        opened: Future[Blocking] = Future()
+        leave: Future[None] = Future()
+        closed: Future[None] = Future()
+
+        async def host() -> None:
+            async with opener(*arguments, **keywords) as node:
+                opened.set_result(Blocking(node, asyncio.get_running_loop()))
+                await asyncio.wrap_future(leave)
+
+        def main() -> None:
+            try:
+                asyncio.run(host())
+                closed.set_result(None)
+            except BaseException as error:  # noqa: BLE001 (it is raised in the caller's thread)
+                (closed if opened.done() else opened).set_exception(error)
+
+        thread = threading.Thread(target=main, name="fabric-node", daemon=True)
+        thread.start()
+        try:
+            yield opened.result()
+        finally:
+            leave.set_result(None)
+            thread.join()
+        closed.result()
+
+    return connect_sync
+
+
+connect_sync = _blocking(connect)

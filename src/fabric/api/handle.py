@@ -1,0 +1,98 @@
+"""A caller's hold on one entity."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from google.protobuf.message import Message
+
+from fabric.base.clock import Duration, seconds
+from fabric.base.errors import ConfigError, InvalidEntity, SchemaMismatch
+from fabric.contracts.schema import Schema
+from fabric.runtime.status import Status, status_of
+from fabric.runtime.submitter import require, stored_bytes, stored_request
+
+if TYPE_CHECKING:
+    from fabric.api.node import Node
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One call of `ctx.progress`."""
+
+    seq: int
+    """Counts from 1, over all attempts. Pass it as `after` to go on from here."""
+    attempt: int
+    at: datetime
+    text: str
+    data: Any
+    """The message or the dict that was reported, or None."""
+    fraction: float | None
+
+
+class Handle:
+    """It works from any node of the mesh, for as long as the entity is retained."""
+
+    __slots__ = ("_near", "_node", "_timeout_s", "id", "joined")
+
+    def __init__(
+        self,
+        node: Node,
+        id: str,
+        near: Schema | None = None,
+        timeout_s: float | None = None,
+        *,
+        joined: bool = False,
+    ) -> None:
+        self._node = node
+        self._near = near
+        self._timeout_s = timeout_s
+        self.id = id
+        self.joined = joined
+        """True if the `submit` that gave this handle found its id already there."""
+
+    def __repr__(self) -> str:
+        return f"Handle({self.id!r})"
+
+    async def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the ending, and return its message or raise its error. `timeout` ends only the wait."""
+        timeout_s = self._timeout_s if timeout is None else seconds(timeout, "timeout")
+        return await self._node._outcomes.result(self.id, timeout_s, self._near)
+
+    async def status(self) -> Status:
+        mesh = self._node._mesh
+        return await status_of(mesh, await require(mesh, self.id))
+
+    async def cancel(self) -> bool:
+        """End the entity as cancelled. False if it already had an ending, which then stands."""
+        return await self._node._submitter.cancel(self.id)
+
+    async def events(self, after: int = 0) -> AsyncGenerator[Event]:
+        """The progress reports after number `after`, stored and live, until the entity ends."""
+        if type(after) is not int or not 0 <= after < 2**63:
+            raise ConfigError(f"after={after!r} is not valid.", remedy="Pass the `seq` of an event, or 0.")
+        outcomes = self._node._outcomes
+        async with aclosing(outcomes.reports(self.id, after)) as reports:
+            async for seq, attempt, progress in reports:
+                data = json.loads(progress.json) if progress.json else None
+                if progress.HasField("message"):
+                    data = await outcomes.parse(progress.message, self._near)
+                fraction = progress.fraction if progress.HasField("fraction") else None
+                yield Event(seq, attempt, progress.at.ToDatetime(UTC), progress.text, data, fraction)
+
+    async def request(self) -> Message | bytes:
+        """What was submitted. For a dead letter that cannot be read as a message, the bytes that arrived."""
+        mesh = self._node._mesh
+        entity = await require(mesh, self.id)
+        try:
+            envelope, schema = await stored_request(mesh, entity)
+            if envelope.HasField("payload"):
+                return schema.parse(envelope.payload.value)
+        except (InvalidEntity, SchemaMismatch):
+            pass
+        return await stored_bytes(mesh, entity)

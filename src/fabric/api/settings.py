@@ -1,0 +1,108 @@
+"""Every setting, with its default and its bounds."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+
+from fabric.broker.topics import DEFAULT_NAMESPACE, check_namespace
+from fabric.contracts.gate import DEFAULT_MAX_PAYLOAD_BYTES
+from fabric.contracts.names import check_slug
+
+Role = Literal["worker", "directory"]
+
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def parse_duration(value: object) -> object:
+    """Seconds, from a timedelta, a number, or text such as '250ms', '5s', '10m', '2h' or '7d'."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, str | bool):
+        written = re.fullmatch(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(ms|s|m|h|d)?\s*", str(value))
+        if not written:
+            raise ValueError("must be a number of seconds, or a duration such as 250ms, 5s, 10m, 2h or 7d")
+        return float(written[1]) * _UNITS_S[written[2] or "s"]
+    return value
+
+
+def _comma_list(value: object) -> object:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+Seconds = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, allow_inf_nan=False)]
+Url = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+CommaList = BeforeValidator(_comma_list)
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Service(_Group):
+    url: Url = Field("", repr=False)  # It may hold a password.
+
+
+class Cluster(_Group):
+    id: Annotated[str, AfterValidator(lambda name: check_slug(name, "cluster id", 100))] = "default"
+
+
+class Lease(_Group):
+    renew: Seconds = 5
+    ttl: Seconds = Field(15, le=300)
+    max_stall: Seconds = 300
+
+    @model_validator(mode="after")
+    def _survives_a_missed_renewal(self) -> Self:
+        if self.ttl < 2.5 * self.renew:
+            raise ValueError(f"ttl ({self.ttl:g} s) must be at least 2.5 times renew ({self.renew:g} s)")
+        return self
+
+
+class Retry(_Group):
+    max_attempts: int = Field(5, ge=1, le=1_000_000)
+    backoff: Seconds = 1
+    max_backoff: Seconds = 60
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FABRIC_",
+        env_nested_delimiter="__",
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+    )
+
+    namespace: Annotated[str, AfterValidator(check_namespace)] = DEFAULT_NAMESPACE
+    identity: str = Field("node", min_length=1)
+    state_dir: Path | None = None
+    broker: Service = Service()
+    store: Service = Service()
+    blobs: Service = Service()
+    cluster: Cluster = Cluster()
+    key: SecretStr | None = None
+    old_keys: Annotated[tuple[SecretStr, ...], NoDecode, CommaList] = ()
+    roles: Annotated[frozenset[Role], NoDecode, CommaList] = frozenset(("worker", "directory"))
+    lease: Lease = Lease()
+    retry: Retry = Retry()
+    retention: Seconds = 7 * 86_400
+    health_interval: Seconds = 1
+    shutdown_grace: Annotated[float, BeforeValidator(parse_duration), Field(ge=0, allow_inf_nan=False)] = 10
+    max_payload_bytes: int = Field(DEFAULT_MAX_PAYLOAD_BYTES, ge=1, le=9 * 1024 * 1024)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *others: PydanticBaseSettingsSource,
+        **named_others: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """`load_settings` gathers the sources itself, so that an error can name the one at fault."""
+        return (init_settings,)

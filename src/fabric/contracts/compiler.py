@@ -1,0 +1,159 @@
+"""Compiles `.proto` files at run time."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+from typing import Any
+
+from google.protobuf import message_factory
+from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+from fabric.base.errors import ConfigError, Unavailable, suggestion
+from fabric.base.text import read_text
+from fabric.contracts import pb, pools
+from fabric.contracts.fingerprint import closure, is_standard
+from fabric.contracts.rules import rules_for
+
+_IMPORT = re.compile(r"""\bimport\s*(?:public|weak|option)?\s*["']([^"'\n]+)["']\s*;""")
+_COMPILER_TIMEOUT_S = 60
+
+PathLike = str | os.PathLike[str]
+
+
+class ProtoModule(ModuleType):
+    """The messages, enums and enum values of a file and of its imports, as attributes."""
+
+    DESCRIPTOR: FileDescriptor
+
+    def __init__(self, file: FileDescriptor) -> None:
+        super().__init__(file.package or file.name)
+        # Imports come first, so the file's own names win.
+        for each in closure(file, with_standard=True):
+            if each is file or not each.name.startswith(("buf/", "google/protobuf/descriptor")):
+                for message in each.message_types_by_name.values():
+                    setattr(self, message.name, message_factory.GetMessageClass(message))
+                for enum in each.enum_types_by_name.values():
+                    setattr(self, enum.name, EnumTypeWrapper(enum))
+                    vars(self).update({value.name: value.number for value in enum.values})
+        self.DESCRIPTOR = file
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"{self.DESCRIPTOR.name} has no '{name}'. {suggestion(name, vars(self))}".strip()
+        )
+
+
+def load_proto(path: PathLike, *, include: PathLike | Iterable[PathLike] = ()) -> ProtoModule:
+    """Compile a `.proto` file, and return its types as a generated module would offer them.
+
+    A relative path is looked for in the current folder, and then beside the calling file. Imports are looked
+    for in each `include` folder, and then beside `path`. The well-known types, `buf/validate` and fabric's
+    own contracts are always there.
+    """
+    caller = Path(sys._getframe(1).f_globals.get("__file__") or "").parent
+    folders = [include] if isinstance(include, str | os.PathLike) else include
+    return ProtoModule(compile_file(_locate(path, caller), [_locate(each, caller) for each in folders]))
+
+
+def compile_file(path: Path, include: Sequence[Path] = ()) -> FileDescriptor:
+    """The file is named as protoc would name it: from the first include folder that holds it."""
+    for folder in include:
+        if not folder.is_dir():
+            raise ConfigError(f"The include path {folder} is not a folder.", remedy="Check the path.")
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
+    roots = [*(Path(os.path.abspath(folder)) for folder in include), absolute.parent]  # noqa: PTH100
+    relative = next(absolute.relative_to(root) for root in roots if absolute.is_relative_to(root))
+    name = unicodedata.normalize("NFC", relative.as_posix())
+
+    sources = _gather(name, path, roots)
+    try:
+        compiled = _protoc(name, sources)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unavailable(
+            f"Cannot compile {path}: {error}.", remedy="Check that the temporary folder has room."
+        ) from None
+    try:
+        file = pools.load(compiled)
+    except TypeError as error:
+        raise ConfigError(f"{path} cannot be loaded: {error}.", remedy="Correct the file.") from None
+    _check_rules(file, sources)
+    return file
+
+
+def _locate(path: PathLike, fallback: Path) -> Path:
+    given = Path(path).expanduser()
+    return fallback / given if not given.exists() and (fallback / given).exists() else given
+
+
+def _gather(name: str, path: Path, roots: list[Path]) -> dict[str, tuple[Path, str]]:
+    """The place and the clean text of a file and its imports. protoc reports the ones that are missing."""
+    sources: dict[str, tuple[Path, str]] = {}
+    pending = [(name, path)]
+    while pending:
+        name, path = pending.pop()
+        if name in sources:
+            continue
+        sources[name] = (path, read_text(path))
+        for imported in _IMPORT.findall(sources[name][1]):
+            escapes = PurePosixPath(imported).is_absolute() or ".." in PurePosixPath(imported).parts
+            found = [root / imported for root in roots if (root / imported).is_file()]
+            if found and not escapes and not is_standard(imported):
+                pending.append((imported, found[0]))
+    return sources
+
+
+def _protoc(name: str, sources: dict[str, tuple[Path, str]]) -> Sequence[FileDescriptorProto]:
+    """protoc runs in a child process, which keeps its memory and its use of stderr out of this one."""
+    with tempfile.TemporaryDirectory(prefix="fabric-") as folder:
+        scratch = Path(folder)
+        for each, (_, text) in sources.items():
+            copy = scratch / "in" / each
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(text, encoding="utf-8")
+        built_in = FileDescriptorSet(file=map(FileDescriptorProto.FromString, pb.FILES.values()))
+        (scratch / "built-in").write_bytes(built_in.SerializeToString())
+
+        flags = ["-Iin", "--descriptor_set_in=built-in", "--include_imports", "--descriptor_set_out=out"]
+        command = [sys.executable, "-m", "grpc_tools.protoc", *flags, f"in/{name}"]
+        done = subprocess.run(command, cwd=scratch, capture_output=True, timeout=_COMPILER_TIMEOUT_S)
+        if done.returncode != 0:
+            raise _compile_error(done.stderr.decode(errors="replace"), name, sources)
+        return FileDescriptorSet.FromString((scratch / "out").read_bytes()).file
+
+
+def _compile_error(report: str, name: str, sources: dict[str, tuple[Path, str]]) -> ConfigError:
+    lines = []
+    for line in report.splitlines():
+        place = re.match(r"(?:in/)?(.+?)(:\d+:\d+: .*)", line)
+        if place and place[1] in sources and "warning:" not in line:
+            lines.append(f"{sources[place[1]][0]}{place[2]}")
+    missing = "File not found" in report
+    return ConfigError(
+        "\n".join(lines[:10]) or f"{sources[name][0]}: {report.strip()}",
+        remedy="Name the folder that holds the import as an include path."
+        if missing
+        else "Correct the file.",
+    )
+
+
+def _check_rules(file: FileDescriptor, sources: dict[str, tuple[Path, str]]) -> None:
+    """A mistyped rule would otherwise show only when it refuses every message."""
+    for each in closure(file):
+        for message in pools.messages_in(each) if each.name in sources else ():
+            if error := rules_for(message).compilation_error():
+                path, text = sources[each.name]
+                line = re.split(rf"\bmessage\s+{message.name}\b", text)[0].count("\n") + 1
+                raise ConfigError(
+                    f"{path}:{line}: a rule of {message.full_name} does not compile: {error}",
+                    remedy="Correct the rule.",
+                )

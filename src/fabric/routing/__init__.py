@@ -1,0 +1,1 @@
+"""Decides which processor gets an entity."""

@@ -1,0 +1,114 @@
+"""One run of a handler under one claim, and the recording of what came of it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import random
+from typing import Any
+
+from google.protobuf.message import Message
+
+from fabric.base.errors import FabricError, InvalidEntity, Permanent
+from fabric.contracts import pb
+from fabric.contracts.schema import schema_of
+from fabric.runtime import retries
+from fabric.runtime.context import BlockingContext, Context
+from fabric.runtime.entity import Claim, Ending
+from fabric.runtime.mesh import Mesh
+from fabric.runtime.processor import Processor
+from fabric.runtime.threads import Returned, Threads
+
+log = logging.getLogger("fabric.runtime")
+
+
+class Attempt:
+    def __init__(self, mesh: Mesh, processor: Processor, claim: Claim, state: Any) -> None:
+        self.claim = claim
+        self._mesh = mesh
+        self._processor = processor
+        self._context = (Context if processor.is_async else BlockingContext)(mesh, claim, state)
+        self._task: asyncio.Task[None] | None = None
+        self._in_handler = False
+
+    def stop(self) -> None:
+        """An async handler is cancelled. A thread cannot be, so it has to look at `ctx.cancelled`."""
+        self._context.cancelled = True
+        if self._task and self._in_handler:
+            self._in_handler = False
+            self._task.cancel()
+
+    async def run(self, request: Message, threads: Threads) -> None:
+        if self._context.cancelled:
+            return
+        mesh, claim, processor = self._mesh, self.claim, self._processor
+        arguments = (request, self._context) if processor.takes_context else (request,)
+        if processor.is_async:
+            # In a task of its own, so that cancelling the handler never cancels the bookkeeping.
+            done: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
+            name = f"The handler of '{processor.name}', on entity {claim.key.id},"
+            self._task = asyncio.create_task(self._await_handler(arguments, done), name=name)
+        else:
+            done = threads.call(processor.handler, *arguments)
+        value, error = await done
+
+        verdict = self._judge_result(value) if error is None else self._judge_error(error)
+        if isinstance(verdict, pb.Body):
+            if await mesh.persist(lambda: mesh.ledger.complete(claim, verdict)):
+                mesh.courier.result(claim.reply_to, claim.key.id, verdict)
+        elif not self._context.cancelled:  # Being stopped is no failure.
+            await self._record_failure(verdict)
+
+    async def _await_handler(self, arguments: tuple[object, ...], done: asyncio.Future[Returned]) -> None:
+        returned: Returned = None, asyncio.CancelledError()
+        try:
+            if not self._context.cancelled:
+                self._in_handler = True
+                returned = await self._processor.handler(*arguments), None
+        except BaseException as error:  # noqa: BLE001 (SystemExit too must fail only the entity)
+            returned = None, error
+        self._in_handler = False
+        if not done.cancelled():
+            done.set_result(returned)
+
+    def _judge_result(self, value: object) -> pb.Body | Ending:
+        name, schema = self._processor.name, self._processor.returns
+        if not isinstance(value, Message):
+            if inspect.iscoroutine(value):
+                value.close()
+            kind = "None" if value is None else f"a {type(value).__name__}"
+            return retries.bad_result(name, f"{kind}, but declares {schema.type_name}.")
+        try:
+            if (
+                type(value) is not schema.message_class
+                and (other := schema_of(value)).identity != schema.identity
+            ):
+                return retries.bad_result(name, f"a {other}, but declares {schema}.")
+            return self._mesh.gate.admit_result(value, schema)
+        except InvalidEntity as refusal:
+            return retries.bad_result(name, f"a {schema.type_name} that is not valid:", refusal)
+        except FabricError:
+            return retries.bad_result(
+                name, f"a {value.DESCRIPTOR.full_name}, but declares {schema.type_name}."
+            )
+
+    def _judge_error(self, error: BaseException) -> Ending:
+        max_attempts = self._processor.max_attempts or self._mesh.retries.max_attempts
+        if isinstance(error, Permanent):
+            reason = "permanent"
+        else:
+            reason = "retry" if self.claim.failures + 1 < max_attempts else "attempts-exhausted"
+        return retries.raised(self._processor.name, error, reason)
+
+    async def _record_failure(self, ending: Ending) -> None:
+        mesh, claim, error = self._mesh, self.claim, ending.error
+        entity = f"Attempt {claim.attempt} of entity {claim.key.id}"
+        if ending.reason == "retry":
+            delay_s = mesh.retries.delay_s(claim.failures + 1, random.random())
+            if await mesh.persist(lambda: mesh.ledger.retry(claim, error, delay_s)):
+                mesh.waker.expect(delay_s)
+                log.info("%s failed, and the next is in %.1f s. %s", entity, delay_s, error.message)
+        elif await mesh.persist(lambda: mesh.ledger.fail(claim, ending)):
+            mesh.courier.failure(claim.reply_to, claim.key.id, ending)
+            log.warning("%s failed, and it is now a dead letter. %s", entity, error.message)

@@ -1,0 +1,114 @@
+"""Feeds one processor from its queue, one delivery to each free slot."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from typing import Any
+
+from fabric.base.errors import FabricError
+from fabric.broker.interface import Delivery, Subscription
+from fabric.runtime.attempt import Attempt
+from fabric.runtime.floor import Floor, Job
+from fabric.runtime.intake import Intake
+from fabric.runtime.mesh import Mesh
+from fabric.runtime.processor import Processor
+from fabric.runtime.refill import Refill
+from fabric.runtime.retries import DEATHS_BEFORE_ALONE
+from fabric.runtime.threads import Threads
+
+log = logging.getLogger("fabric.runtime")
+
+
+class Lane:
+    def __init__(self, mesh: Mesh, floor: Floor, processor: Processor, state: Any) -> None:
+        self.processor = processor
+        self.state = state
+        self.in_flight = 0
+        self.refill = Refill(mesh, processor, self._has_room)
+        self.threads = Threads(f"fabric-{processor.name}")
+        self._mesh = mesh
+        self._floor = floor
+        self._inbox: deque[Delivery] = deque()
+        """The broker's prefetch bounds it."""
+        self._consumer: Subscription | None = None
+        self._is_open = False
+        floor.on_reopen.append(self._fill_slots)
+
+    async def open(self) -> None:
+        if self._consumer is None:
+            processor = self.processor
+            queue = self._mesh.topics.requests(processor.name, processor.accepts.fingerprint)
+            self._is_open = True
+            self._consumer = await self._mesh.broker.consume(
+                queue, self._receive, prefetch=processor.concurrency
+            )
+            self.refill.connected()
+
+    async def close(self) -> None:
+        """Take no more. What has a slot goes on, and the rest returns to the queue."""
+        consumer, self._consumer, self._is_open = self._consumer, None, False
+        if consumer:
+            await consumer.close()
+        self._inbox.clear()
+
+    def reconnected(self) -> None:
+        self._inbox.clear()  # They were on loan from a connection that is gone.
+        self.refill.connected()
+
+    def _has_room(self) -> bool:
+        free = self.in_flight < self.processor.concurrency and not self._floor.suspects
+        return free and self._is_open and self._mesh.broker.connected
+
+    def _receive(self, delivery: Delivery) -> None:
+        self._inbox.append(delivery)
+        self._fill_slots()
+
+    def _fill_slots(self) -> None:
+        floor, slots = self._floor, self.processor.concurrency
+        while self._inbox and self.in_flight < slots and self._is_open and not floor.suspects:
+            job = Job()
+            floor.jobs.add(job)
+            self.in_flight += 1
+            job.task = asyncio.create_task(self._occupy_slot(job, self._inbox.popleft()))
+
+    async def _occupy_slot(self, job: Job, delivery: Delivery) -> None:
+        try:
+            await self._serve(job, delivery)
+        except Exception:
+            # If there is a claim, the worker finds it unattended and hands it back.
+            log.exception("A delivery to '%s' could not be served.", self.processor.name)
+            await self._mesh.clock.sleep(self._mesh.tick_s, routine=True)
+            delivery.nack()
+        finally:
+            self._floor.leave(job)
+            self.in_flight -= 1
+            self._fill_slots()
+
+    async def _serve(self, job: Job, delivery: Delivery) -> None:
+        mesh = self._mesh
+        intake = Intake(mesh, self.processor, delivery.message)
+        try:
+            request = intake.admit()
+        except FabricError as error:
+            refusal = error
+            await mesh.persist(lambda: intake.refuse(refusal))
+            delivery.ack()
+            return
+        job.key = intake.key
+        claim = await mesh.persist(intake.claim)
+        delivery.ack()  # The ledger has it now, so no broker's timer runs against the handler.
+        if claim is None:
+            return
+
+        self.refill.claimed(claim, delivery.message)
+        if claim.deadline is not None:
+            mesh.waker.expect(claim.deadline - mesh.clock.now())
+        job.attempt = attempt = Attempt(mesh, self.processor, claim, self.state)
+        if claim.deaths < DEATHS_BEFORE_ALONE:
+            await attempt.run(request, self.threads)
+            return
+        async with self._floor.alone():
+            if await mesh.persist(lambda: mesh.ledger.note_alone(claim)):
+                await attempt.run(request, self.threads)

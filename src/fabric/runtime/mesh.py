@@ -1,0 +1,54 @@
+"""What the parts of a running node share."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fabric.base.clock import Clock
+from fabric.base.errors import Unavailable
+from fabric.broker.interface import Broker
+from fabric.broker.topics import Topics
+from fabric.contracts.gate import Gate
+from fabric.routing.router import Router
+from fabric.runtime.courier import Courier
+from fabric.runtime.host import Host
+from fabric.runtime.ledger import Ledger
+from fabric.runtime.retries import Retries
+from fabric.runtime.waker import Waker
+from fabric.store.catalog import Catalog
+
+log = logging.getLogger("fabric.runtime")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Mesh:
+    clock: Clock
+    host: Host
+    broker: Broker
+    topics: Topics
+    gate: Gate
+    ledger: Ledger
+    catalog: Catalog
+    router: Router
+    courier: Courier
+    waker: Waker
+    retries: Retries
+    retention_s: float
+    tick_s: float
+    """How often the ledger is asked about what the broker may have lost."""
+
+    async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `action` until the store answers, or the node closes."""
+        delay_s = 0.0
+        while True:
+            try:
+                return await action()
+            except Unavailable as error:
+                log.log(logging.DEBUG if delay_s else logging.WARNING, "Waiting for the store: %s", error)
+            delay_s = min(max(2 * delay_s, 0.05), self.tick_s)
+            await self.clock.sleep(delay_s, routine=True)

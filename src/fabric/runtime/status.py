@@ -1,0 +1,113 @@
+"""Where an entity stands and why, in fields and in words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from fabric.base.errors import FabricError
+from fabric.contracts.failures import from_failure
+from fabric.runtime.entity import Entity, State
+
+if TYPE_CHECKING:
+    from fabric.runtime.mesh import Mesh
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    id: str
+    state: State
+    reason: str
+    """A stable code for why it waits or how it ended. It is empty if all is well."""
+    detail: str
+    """The same for people."""
+    type_name: str
+    fingerprint: str
+    processor: str
+    node: str
+    """The node of the latest attempt."""
+    attempt: int
+    failures: int
+    trace_id: str
+    created_at: datetime
+    deadline: datetime | None
+    retry_at: datetime | None
+    ended_at: datetime | None
+    redrive_of: str | None
+    redriven_as: str | None
+    error: FabricError | None
+    """The ending's error or, until there is an ending, the latest attempt's."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The status as JSON-ready data."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        times = {name: value.isoformat() for name, value in values.items() if isinstance(value, datetime)}
+        return {**values, **times, "error": self.error.to_dict() if self.error else None}
+
+
+async def status_of(mesh: Mesh, entity: Entity) -> Status:
+    failure = mesh.ledger.failure(entity)
+    error = from_failure(failure, entity.id) if failure else None
+    state, reason = entity.state, entity.reason
+    # Whether a processor is live is the directory's to know, so the ledger does not store it.
+    if state == "queued" and not await _has_processor(mesh, entity):
+        state, reason, detail = "waiting", "no-processor", await _awaited(mesh, entity)
+    else:
+        detail = _detail(entity, error)
+    return Status(
+        id=entity.id,
+        state=state,
+        reason=reason,
+        detail=detail,
+        type_name=entity.type_name,
+        fingerprint=entity.fingerprint,
+        processor=entity.processor,
+        node=entity.node,
+        attempt=entity.attempt,
+        failures=entity.failures,
+        trace_id=entity.trace_id,
+        created_at=datetime.fromtimestamp(entity.created_at, UTC),
+        deadline=_instant(entity.deadline),
+        retry_at=_instant(entity.wake_at) if reason == "retry" else None,
+        ended_at=_instant(entity.ended_at),
+        redrive_of=entity.redrive_of,
+        redriven_as=entity.redriven_as,
+        error=error,
+    )
+
+
+async def _has_processor(mesh: Mesh, entity: Entity) -> bool:
+    def is_live() -> bool:
+        live = mesh.router.live(entity.type_name)
+        return any(
+            each.fingerprint == entity.fingerprint and entity.processor in ("", each.name) for each in live
+        )
+
+    if not is_live():
+        await mesh.router.probe()
+    return is_live()
+
+
+async def _awaited(mesh: Mesh, entity: Entity) -> str:
+    who = f"the processor '{entity.processor}'" if entity.processor else "a processor"
+    text = f"It awaits {who} for {entity.type_name} with fingerprint {entity.fingerprint}, and none is live."
+    other_version = await mesh.router.mismatch(entity.type_name, entity.fingerprint, entity.processor)
+    return f"{text} {other_version.message}" if other_version else text
+
+
+def _detail(entity: Entity, error: FabricError | None) -> str:
+    if entity.state == "queued":
+        return f"It is queued for a free slot of '{entity.processor or entity.type_name}'."
+    if entity.state == "running":
+        return f"Attempt {entity.attempt} is running on the node '{entity.node}'."
+    if error is None:
+        return f"Attempt {entity.attempt} completed on the node '{entity.node}'."
+    cause = " ".join([error.message, "; ".join(map(str, error.violations))]).strip()
+    if entity.state == "waiting":
+        return f"It waits for a retry, after failure {entity.failures} of {entity.max_attempts}. {cause}"
+    return cause
+
+
+def _instant(at: float | None) -> datetime | None:
+    return None if at is None else datetime.fromtimestamp(at, UTC)

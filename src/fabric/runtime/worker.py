@@ -1,0 +1,170 @@
+"""Runs a node's processors: offers the healthy ones, keeps its claims true, and drains."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from fabric.base.errors import FabricError
+from fabric.base.tasks import Tasks, repeat
+from fabric.broker.interface import Message
+from fabric.directory import Advertiser, Offer
+from fabric.runtime.floor import Floor
+from fabric.runtime.health import Health
+from fabric.runtime.lane import Lane
+from fabric.runtime.mesh import Mesh
+from fabric.runtime.processor import Processor
+
+log = logging.getLogger("fabric.runtime")
+
+_SIGHTING_S = 30.0
+_HEALTH_TIMEOUT_S = 5.0
+_UNWIND_S = 2.0
+"""How long a cancelled handler gets for its `finally` blocks at shutdown."""
+
+
+class Worker:
+    """`processors` pairs each with its app's lifespan state."""
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        advertiser: Advertiser,
+        processors: Sequence[tuple[Processor, Any]],
+        health_interval_s: float,
+        grace_s: float,
+    ) -> None:
+        self.floor = Floor()
+        self._mesh = mesh
+        self._advertiser = advertiser
+        self._lanes = [Lane(mesh, self.floor, processor, state) for processor, state in processors]
+        self._health_interval_s = health_interval_s
+        self._grace_s = grace_s
+        self._health = {
+            lane: Health(lane.processor.health, lane.state, _HEALTH_TIMEOUT_S)
+            for lane in self._lanes
+            if lane.processor.health
+        }
+        self._complaints: dict[Lane, str | None] = {}
+        self._intake = Tasks()
+        self._upkeep = Tasks()
+        self._doubt = asyncio.Event()
+
+    async def start(self) -> None:
+        mesh = self._mesh
+        schemas = {
+            schema for lane in self._lanes for schema in (lane.processor.accepts, lane.processor.returns)
+        }
+        await asyncio.gather(*map(mesh.catalog.save_schema, schemas))
+        await mesh.broker.subscribe(mesh.topics.cancel(None), self._on_cancel)
+        await asyncio.gather(*map(self._check_health, self._lanes))
+        await self._record_sightings()
+        for lane in self._lanes:
+            mesh.broker.on_reconnect(lane.reconnected)
+            self._intake.spawn(lane.refill.run(), "Refilling")
+        for lane in self._health:
+            name = f"The health check of '{lane.processor.name}'"
+            checks = repeat(
+                mesh.clock, self._health_interval_s, partial(self._check_health, lane), name, delay=True
+            )
+            self._intake.spawn(checks, name)
+        sightings = repeat(
+            mesh.clock, _SIGHTING_S, self._record_sightings, "Recording processors", delay=True
+        )
+        self._upkeep.spawn(sightings, "Recording processors")
+        self._upkeep.spawn(
+            repeat(mesh.clock, mesh.tick_s, self._reconcile, "Checking claims", self._doubt), "Claims"
+        )
+
+    async def close(self) -> None:
+        """Finish what the grace period allows, and hand back the rest."""
+        self._advertiser.drain()
+        try:
+            await self._intake.close()
+            await asyncio.gather(*(lane.close() for lane in self._lanes))
+            await self._wait_for_jobs(self._grace_s)
+        finally:  # Cancelling the drain only shortens it.
+            await self._abandon_jobs()
+            await self._upkeep.close()
+            for threads in (*(lane.threads for lane in self._lanes), *self._health.values()):
+                threads.close()
+            try:
+                await self._reconcile()
+                await self._record_sightings()
+            except FabricError as error:
+                log.warning("Could not hand back unfinished work, which others will take over: %s", error)
+
+    async def _wait_for_jobs(self, at_most_s: float) -> None:
+        if self.floor.jobs:
+            await asyncio.wait([job.task for job in self.floor.jobs], timeout=at_most_s)
+
+    async def _abandon_jobs(self) -> None:
+        for job in self.floor.jobs:
+            if job.attempt:
+                job.attempt.stop()
+            else:
+                job.task.cancel()
+        await self._wait_for_jobs(_UNWIND_S)
+        for job in self.floor.jobs:
+            job.task.cancel()
+        await self._wait_for_jobs(_UNWIND_S)
+
+    async def _check_health(self, lane: Lane) -> None:
+        name = lane.processor.name
+        complaint = await self._health[lane].complaint() if lane in self._health else None
+        if lane in self._complaints and (complaint is None) == (self._complaints[lane] is None):
+            return
+        if complaint is None:
+            await lane.open()
+            self._advertiser.offer(self._offer(lane))
+            log.info("The processor '%s' is taking work.", name)
+        else:
+            self._advertiser.withdraw(name)
+            await lane.close()
+            log.warning("The processor '%s' takes no work while its health check fails: %s.", name, complaint)
+        self._complaints[lane] = complaint
+
+    def _offer(self, lane: Lane) -> Offer:
+        processor = lane.processor
+        return Offer(
+            name=processor.name,
+            kind=processor.kind,
+            accepts=processor.accepts.reference(),
+            returns=processor.returns.reference(),
+            capabilities=processor.capabilities,
+            provider=processor.provider,
+            model=processor.model,
+            max_in_flight=processor.concurrency,
+            max_payload_bytes=self._mesh.gate.max_payload_bytes,
+            in_flight=lambda: lane.in_flight,
+        )
+
+    async def _record_sightings(self) -> None:
+        processors, catalog = (lane.processor for lane in self._lanes), self._mesh.catalog
+        await asyncio.gather(
+            *(catalog.saw(each.name, each.accepts, scale_to_zero=each.scale_to_zero) for each in processors)
+        )
+
+    def _on_cancel(self, message: Message) -> None:
+        entity_id = message.topic.rpartition("/")[2]
+        if any(job.key and job.key.id == entity_id for job in self.floor.jobs):
+            self._doubt.set()
+
+    async def _reconcile(self) -> None:
+        """Stop what runs here without a claim, and hand back each claim that nothing here runs."""
+        mesh = self._mesh
+        attempts = [job.attempt for job in self.floor.jobs if job.attempt]
+        claimed = await mesh.ledger.claimed_here()
+        held = {(entity.seq, entity.attempt) for entity in claimed}
+        for attempt in attempts:
+            if (attempt.claim.seq, attempt.claim.attempt) not in held:
+                attempt.stop()
+        attended = {job.key for job in self.floor.jobs}
+        if unattended := [entity for entity in claimed if entity.key not in attended]:
+            returned = await asyncio.gather(*map(mesh.ledger.hand_back, unattended))
+            await mesh.courier.request_again(
+                each for each, ok in zip(unattended, returned, strict=True) if ok
+            )

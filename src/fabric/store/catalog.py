@@ -1,0 +1,88 @@
+"""The schemas and processors that the mesh has seen, for nodes that have not loaded them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fabric.contracts import fingerprint, pools
+from fabric.contracts.schema import Schema, load_schema, schema_for
+from fabric.store.database import Database
+from fabric.store.keys import Keyring
+
+RECENT_S = 300
+"""For this long after a processor was last seen, work is accepted for it."""
+
+
+class Seen(NamedTuple):
+    name: str
+    type_name: str
+    fingerprint: str
+    expected: bool
+    """It was seen recently or scales to zero, so it is worth waiting for."""
+
+
+class Catalog:
+    def __init__(self, database: Database, keyring: Keyring, namespace: str) -> None:
+        self._database = database
+        self._keyring = keyring
+        self._namespace = namespace
+        self.saved: set[tuple[str, str]] = set()
+
+    async def save_schema(self, schema: Schema) -> None:
+        if schema.identity in self.saved:
+            return
+        await self._database.write(
+            """INSERT INTO schemas
+            VALUES (:namespace, :type_name, :fingerprint, :algorithm, fabric_now(), :descriptors)
+            ON CONFLICT DO NOTHING""",
+            {
+                **self._key(*schema.identity),
+                "algorithm": fingerprint.VERSION,
+                "descriptors": self._keyring.seal(schema.dump(), self._context(*schema.identity)),
+            },
+        )
+        self.saved.add(schema.identity)
+
+    async def schema(self, type_name: str, fingerprint: str, near: Schema | None = None) -> Schema | None:
+        """This process's own class for the type if it has one, and otherwise one built from the store."""
+        if descriptor := pools.find(type_name, fingerprint, near.descriptor if near else None):
+            return schema_for(descriptor)
+        rows = await self._database.read(
+            """SELECT descriptors FROM schemas
+            WHERE namespace = :namespace AND type_name = :type_name AND fingerprint = :fingerprint""",
+            self._key(type_name, fingerprint),
+        )
+        if not rows:
+            return None
+        return load_schema(type_name, self._keyring.open(rows[0][0], self._context(type_name, fingerprint)))
+
+    async def versions(self) -> list[tuple[str, str]]:
+        """The type name and fingerprint of each stored schema, the newest first."""
+        return await self._database.read(
+            "SELECT type_name, fingerprint FROM schemas WHERE namespace = :namespace ORDER BY saved_at DESC",
+            {"namespace": self._namespace},
+        )
+
+    async def saw(self, name: str, accepts: Schema, *, scale_to_zero: bool) -> None:
+        await self._database.write(
+            """INSERT INTO processors
+            VALUES (:namespace, :type_name, :fingerprint, :name, :scale_to_zero, fabric_now())
+            ON CONFLICT (namespace, type_name, fingerprint, name)
+            DO UPDATE SET scale_to_zero = excluded.scale_to_zero, seen_at = excluded.seen_at""",
+            {**self._key(*accepts.identity), "name": name, "scale_to_zero": int(scale_to_zero)},
+        )
+
+    async def processors(self) -> list[Seen]:
+        """Each version of each processor, the most recently seen first."""
+        rows = await self._database.read(
+            """SELECT name, type_name, fingerprint, scale_to_zero = 1 OR seen_at > fabric_now() - :recent
+            FROM processors WHERE namespace = :namespace ORDER BY seen_at DESC""",
+            {"namespace": self._namespace, "recent": RECENT_S},
+        )
+        return [Seen(name, type_name, version, bool(expected)) for name, type_name, version, expected in rows]
+
+    def _key(self, type_name: str, fingerprint: str) -> dict[str, str]:
+        return {"namespace": self._namespace, "type_name": type_name, "fingerprint": fingerprint}
+
+    def _context(self, type_name: str, fingerprint: str) -> str:
+        return f"{self._namespace} schema {type_name} {fingerprint}"
