@@ -24,7 +24,7 @@ L = TypeVar("L", bound=Callable[[], AsyncIterator[Any]])
 Kind = Literal["deterministic", "llm", "grpc_service", "opennlp_pipeline", "mesh_node"]
 
 _MAX_NAME_LENGTH = 80
-_SHAPE = "Write it like `async def count(doc: words.Document, ctx: fabric.Context) -> words.Count`; ctx is optional."
+_SHAPE = "Write it like `async def count(doc: words.Document) -> words.Count`, with or without a `ctx`."
 
 
 class App:
@@ -38,6 +38,7 @@ class App:
     @overload
     def processor(
         self,
+        /,
         *,
         name: str | None = None,
         concurrency: int = 8,
@@ -99,7 +100,7 @@ class App:
         return register if handler is None else register(handler)
 
     def lifespan(self, generator: L) -> L:
-        """Register an async generator that yields once. It runs around the processors, and gives `ctx.state`."""
+        """Register an async generator that runs around the processors. What it yields is `ctx.state`."""
         function = inspect.unwrap(generator)  # It may be an `asynccontextmanager` already.
         if not inspect.isasyncgenfunction(function) or _required(function):
             raise ConfigError(
@@ -132,8 +133,9 @@ def lifespan_of(app: App) -> AbstractAsyncContextManager[Any]:
 
 def _add(by_name: dict[str, Processor], processor: Processor) -> None:
     if other := by_name.get(processor.name):
+        both = f"{_label(other.handler)} and {_label(processor.handler)}"
         raise ConfigError(
-            f"Two processors are named '{processor.name}': {_label(other.handler)} and {_label(processor.handler)}.",
+            f"Two processors are named '{processor.name}': {both}.",
             remedy="Give one another name, with name=.",
         )
     by_name[processor.name] = processor

@@ -50,7 +50,7 @@ class Blocking:
     def _wrap(self, value: object) -> Any:
         if isinstance(value, Node | Handle | Directory):
             return Blocking(value, self._loop)
-        return self._iterate(value) if inspect.isasyncgen(value) else value
+        return self._iterate(value) if isinstance(value, AsyncGenerator) else value
 
     def _iterate(self, items: AsyncGenerator[Any]) -> Iterator[Any]:
         async def step() -> Any:

@@ -106,8 +106,8 @@ class Node:
     ) -> Handle:
         """Record the message durably, and return without waiting for it to run.
 
-        `id` makes the submission safe to repeat. `to` names a processor. `deadline` ends the entity. `timeout`
-        is the default for the handle's `result`. With `wait`, work is accepted before it has a processor.
+        `id` makes the submission safe to repeat. `to` names a processor. `deadline` ends the entity.
+        `timeout` is the default for the handle's `result`. `wait` accepts work that has no processor yet.
         """
         timeout_s = None if timeout is None else seconds(timeout, "timeout")
         schema, entity_id = schema_of(message), new_entity_id() if id is None else entity_id_for(id)
@@ -126,7 +126,7 @@ class Node:
         if state is not None and state not in states:
             raise ConfigError(f"state={state!r} is not valid.", remedy=f"Pass one of {', '.join(states)}.")
         # A queued row shows as waiting while its processor is away.
-        stored = states if state is None else {state, "queued"} if state == "waiting" else {state}
+        stored = [each for each in states if state in (None, each) or (each, state) == ("queued", "waiting")]
         after: int | None = 0
         while after is not None:
             found, after = await self._mesh.ledger.scan(MESH, after, stored, processor)

@@ -45,7 +45,7 @@ class _Group(BaseModel):
 
 
 class Service(_Group):
-    url: Url = Field("", repr=False)  # It may hold a password.
+    url: Url = Field(default="", repr=False)  # It may hold a password.
 
 
 class Cluster(_Group):
@@ -54,7 +54,7 @@ class Cluster(_Group):
 
 class Lease(_Group):
     renew: Seconds = 5
-    ttl: Seconds = Field(15, le=300)
+    ttl: Seconds = Field(default=15, le=300)
     max_stall: Seconds = 300
 
     @model_validator(mode="after")
@@ -65,7 +65,7 @@ class Lease(_Group):
 
 
 class Retry(_Group):
-    max_attempts: int = Field(5, ge=1, le=1_000_000)
+    max_attempts: int = Field(default=5, ge=1, le=1_000_000)
     backoff: Seconds = 1
     max_backoff: Seconds = 60
 
@@ -80,7 +80,7 @@ class Settings(BaseSettings):
     )
 
     namespace: Annotated[str, AfterValidator(check_namespace)] = DEFAULT_NAMESPACE
-    identity: str = Field("node", min_length=1)
+    identity: str = Field(default="node", min_length=1)
     state_dir: Path | None = None
     broker: Service = Service()
     store: Service = Service()
@@ -94,7 +94,7 @@ class Settings(BaseSettings):
     retention: Seconds = 7 * 86_400
     health_interval: Seconds = 1
     shutdown_grace: Annotated[float, BeforeValidator(parse_duration), Field(ge=0, allow_inf_nan=False)] = 10
-    max_payload_bytes: int = Field(DEFAULT_MAX_PAYLOAD_BYTES, ge=1, le=9 * 1024 * 1024)
+    max_payload_bytes: int = Field(default=DEFAULT_MAX_PAYLOAD_BYTES, ge=1, le=9 * 1024 * 1024)
 
     @classmethod
     def settings_customise_sources(

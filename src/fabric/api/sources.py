@@ -67,7 +67,7 @@ def _nearest(*names: str) -> Path | None:
 
 
 class _Loader(yaml.BaseLoader):
-    """Leaves every scalar as text, for its setting to interpret, so a namespace `no` or `010` stays as it is."""
+    """Leaves each scalar as text for its setting to interpret, so a namespace `no` or `010` stays so."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

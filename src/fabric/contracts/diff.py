@@ -66,7 +66,7 @@ def _fields(old: FieldDescriptor, new: FieldDescriptor, seen: set[str]) -> Itera
         yield from _messages(old.message_type, new.message_type, seen)
     elif old.enum_type and new.enum_type and old.enum_type.full_name not in seen:
         seen.add(old.enum_type.full_name)
-        before, after = ({(v.number, v.name) for v in each.enum_type.values} for each in (old, new))
+        before, after = ({(v.number, v.name) for v in each.values} for each in (old.enum_type, new.enum_type))
         for number, name in sorted(before ^ after):
             change = "added" if (number, name) in after else "removed"
             yield f"{new.enum_type.full_name}: `{name} = {number}` was {change}"

@@ -72,8 +72,9 @@ def fingerprint(file: FileDescriptor) -> str:
     return hashlib.sha256(b"".join(_encode((1, _BYTES, each)) for each in canonical)).hexdigest()
 
 
-def canonical_options(part: Descriptor | FieldDescriptor) -> bytes:
-    options: Any = part.GetOptions()
+def canonical_options(part: Any) -> bytes:
+    """The options of a message or a field, in canonical form."""
+    options = part.GetOptions()
     return _canonical(options.SerializeToString(), options.DESCRIPTOR, _extensions_for(part.file))
 
 
@@ -96,6 +97,7 @@ def _extensions_for(file: FileDescriptor) -> _Extensions:
         (extension.containing_type.full_name, extension.number): extension
         for each in closure(file, with_standard=True)
         for extension in _extensions_in(each)
+        if extension.containing_type
     }
 
 
@@ -114,7 +116,7 @@ def _canonical_file(serialized: bytes, extensions: _Extensions) -> bytes:
     kept = (
         each for each in _decode(file.SerializeToString()) if each[0] not in (_SOURCE_INFO, _BUF_METADATA)
     )
-    return _canonical(b"".join(map(_encode, kept)), file.DESCRIPTOR, extensions)  # type: ignore[arg-type]
+    return _canonical(b"".join(map(_encode, kept)), file.DESCRIPTOR, extensions)
 
 
 def _canonical(data: bytes, message: Descriptor, extensions: _Extensions) -> bytes:

@@ -19,7 +19,7 @@ def check_slug(name: str, what: str, max_length: int = 128) -> str:
     if not isinstance(name, str) or not _SLUG.fullmatch(name) or len(name) > max_length:
         raise ConfigError(
             f"{name!r} is not a valid {what}.",
-            remedy=f"Use up to {max_length} lower-case letters and digits, in runs joined by one '.', '_' or '-'.",
+            remedy=f"Use up to {max_length} of a-z and 0-9, in runs joined by one '.', '_' or '-'.",
         )
     return name
 

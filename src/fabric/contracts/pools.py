@@ -55,7 +55,7 @@ def dump(file: FileDescriptor) -> bytes:
 
 
 def find(type_name: str, wanted_fingerprint: str, near: Descriptor | None = None) -> Descriptor | None:
-    """That exact type, if this process has it. `near`'s pool is tried first, so a caller gets its own class."""
+    """That exact type, if this process has it. `near`'s pool comes first, so a caller gets its own class."""
     pools = [*([near.file.pool] if near else []), descriptor_pool.Default(), *(pool for pool, _ in _pools)]
     for pool in pools:
         try:

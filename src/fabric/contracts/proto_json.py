@@ -84,7 +84,7 @@ JSON_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def _parse(message: M, data: Any) -> M:
-    pool = message.DESCRIPTOR.file.pool
+    pool: Any = message.DESCRIPTOR.file.pool
     return json_format.ParseDict(data, message, descriptor_pool=pool, max_recursion_depth=MAX_DEPTH + 1)
 
 

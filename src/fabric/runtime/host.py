@@ -42,7 +42,7 @@ class Host:
         self._clock = clock
         self._name = name
         self._terms = terms
-        self._leases_on = lambda each: Leases(each, namespace, self.id, terms.renew_s, terms.ttl_s)
+        self._namespace = namespace
         self.leases = self._leases_on(database)
         self._lock = self._lock_of(self.id)
         self._tasks = Tasks()
@@ -97,6 +97,9 @@ class Host:
             return True
         lock.release()
         return False
+
+    def _leases_on(self, database: Database) -> Leases:
+        return Leases(database, self._namespace, self.id, self._terms.renew_s, self._terms.ttl_s)
 
     def _lock_of(self, host: str) -> FileLock | None:
         folder = self._database.lock_folder

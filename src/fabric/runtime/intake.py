@@ -51,7 +51,7 @@ class Intake:
         return request
 
     async def claim(self) -> Claim | None:
-        """None if this is a copy that nobody needs. An envelope from a producer with no store gets its row."""
+        """None if nobody needs this copy. An envelope from a producer with no store gets its row here."""
         ledger = self._mesh.ledger
         if claim := await self._claim():
             return claim

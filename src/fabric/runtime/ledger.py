@@ -3,13 +3,14 @@
     from              to         by          only if
     (no row)          queued     record      the id is new
     (no row)          an ending  record      the id is new, and the gate refused the envelope
-    queued            running    claim       the delivery is the row's, its deadline is ahead, the host is present
+    queued            running    claim       the delivery is the row's, it is in time, and the host is present
     queued            rejected   reject
-    running           completed  complete    the attempt is still the row's, and its deadline is ahead
+    running           completed  complete    the attempt is still the row's, and it is in time
     running           failed     fail        the same
     running           waiting    retry       the same
     running           queued     hand_back   the attempt is still the row's
-    running           queued     take_over   the same, and its host is buried (or failed, after too many deaths)
+    running           queued     take_over   the same, and its host is buried
+    running           failed     take_over   the same, and that was its last chance
     waiting           queued     wake        its time has come
     any of the three  expired    expire      its deadline has passed
     any of the three  cancelled  cancel
@@ -103,7 +104,8 @@ class Ledger(Records):
 
     async def retry(self, claim: Claim, error: FabricError, delay_s: float) -> bool:
         changes = """state = :state, reason = :reason, failure = :failure, failures = failures + 1, alone = 0,
-            wake_at = CASE WHEN deadline < fabric_now() + :delay THEN deadline ELSE fabric_now() + :delay END"""
+            wake_at = CASE WHEN deadline < fabric_now() + :delay THEN deadline
+                ELSE fabric_now() + :delay END"""
         pause = Ending("waiting", "retry", error)
         return await self._update(claim, changes, f"{_SAME_ATTEMPT} AND {_IN_TIME}", pause, delay=delay_s)
 

@@ -90,7 +90,8 @@ class Records:
         rows = await self._read(
             # The `|| ''` keeps the planner on the range of `seq`, and off the index of all the owner's ids.
             f"""SELECT {COLUMNS} FROM entities WHERE seq >= :start AND seq < :start + {4 * PAGE}
-            AND namespace || '' = :namespace AND owner = :owner AND processor = coalesce(:processor, processor)
+            AND namespace || '' = :namespace AND owner = :owner
+            AND processor = coalesce(:processor, processor)
             AND state IN ({", ".join(f":{name}" for name in names)}) ORDER BY seq""",
             start=start,
             owner=owner,
@@ -124,7 +125,8 @@ class Records:
             rows := await self._read(
                 """SELECT type_name, fingerprint FROM entities
                 WHERE namespace = :namespace AND state = 'queued' AND processor = ''
-                AND (type_name, fingerprint) >= (:type_name, :after) ORDER BY type_name, fingerprint LIMIT 1""",
+                AND (type_name, fingerprint) >= (:type_name, :after)
+                ORDER BY type_name, fingerprint LIMIT 1""",
                 type_name=found[-1][0],
                 after=found[-1][1] + "~",
             )

@@ -61,7 +61,7 @@ def crashed(entity: Entity) -> Ending | None:
     if not entity.alone or entity.failures + 1 < entity.max_attempts:
         return None
     failure = ProcessorFailed(
-        f"The process of '{entity.processor}' died while it ran this entity alone, on attempt {entity.attempt}.",
+        f"The process of '{entity.processor}' died during attempt {entity.attempt}, which ran alone.",
         remedy=_REDRIVE,
         details={"reason": "crashed"},
     )

@@ -40,13 +40,13 @@ class StallWatch:
             if self._stalled_s > self._warn_after_s and not warned:
                 warned = True
                 log.warning(
-                    "%s has blocked the event loop for %.1f s. Await slow calls, or make the handler a plain def.",
+                    "%s has blocked the event loop for %.1f s. Await slow calls, or use a plain def.",
                     self._culprit(),
                     self._warn_after_s,
                 )
             if self._stalled_s > self._exit_after_s and self._holds_work():
                 log.critical(
-                    "%s has blocked the event loop for %.0f s. Exiting, so that others can take over its work.",
+                    "%s has blocked the event loop for %.0f s. Exiting, so that others take over its work.",
                     self._culprit(),
                     self._exit_after_s,
                 )

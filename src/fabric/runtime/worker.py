@@ -89,8 +89,10 @@ class Worker:
         finally:  # Cancelling the drain only shortens it.
             await self._abandon_jobs()
             await self._upkeep.close()
-            for threads in (*(lane.threads for lane in self._lanes), *self._health.values()):
-                threads.close()
+            for lane in self._lanes:
+                lane.threads.close()
+            for health in self._health.values():
+                health.close()
             try:
                 await self._reconcile()
                 await self._record_sightings()

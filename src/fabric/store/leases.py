@@ -47,9 +47,11 @@ class Leases:
                 continue
             rows = await self._database.write(
                 """INSERT INTO nodes
-                VALUES (:namespace, :id, CAST(fabric_now() AS BIGINT), :host, fabric_now(), fabric_now() + :ttl)
+                VALUES (:namespace, :id, CAST(fabric_now() AS BIGINT), :host,
+                    fabric_now(), fabric_now() + :ttl)
                 ON CONFLICT (namespace, id) DO UPDATE SET
-                    epoch = CASE WHEN nodes.epoch < excluded.epoch THEN excluded.epoch ELSE nodes.epoch + 1 END,
+                    epoch = CASE WHEN nodes.epoch < excluded.epoch THEN excluded.epoch
+                        ELSE nodes.epoch + 1 END,
                     host = :host, in_touch_since = excluded.in_touch_since, expires_at = excluded.expires_at
                 WHERE nodes.expires_at IS NULL RETURNING epoch""",
                 {**self._me, "id": node_id},

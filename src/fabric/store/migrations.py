@@ -81,8 +81,8 @@ SQLITE: tuple[tuple[str, ...], ...] = (
             result       BLOB,
             UNIQUE (namespace, owner, id)
         )""",
-        """CREATE INDEX entities_queued ON entities (namespace, processor, type_name, fingerprint, published_at)
-            WHERE state = 'queued'""",
+        """CREATE INDEX entities_queued
+            ON entities (namespace, processor, type_name, fingerprint, published_at) WHERE state = 'queued'""",
         "CREATE INDEX entities_running ON entities (namespace, host) WHERE state = 'running'",
         "CREATE INDEX entities_waking ON entities (namespace, wake_at) WHERE wake_at IS NOT NULL",
         "CREATE INDEX entities_ended ON entities (namespace, ended_at) WHERE ended_at IS NOT NULL",

@@ -66,7 +66,9 @@ class SqliteDatabase:
             await self.close()
             if isinstance(error, OSError):
                 raise disk_error(error, self.location) from None
-            raise self._translate(error) from None
+            if isinstance(error, sqlite3.Error):
+                raise self._translate(error) from None
+            raise
         self._is_open = True
 
     async def close(self) -> None:
