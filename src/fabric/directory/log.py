@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError, Conflict, InvalidEntity, Unavailable
 from fabric.contracts import pb
+from fabric.contracts.rules import validate
 from fabric.directory.records import Instant, copy_of, from_ns
 from fabric.directory.replay import replay
 from fabric.directory.sealing import MAX_PLAINTEXT_BYTES, damaged, seal, unseal
@@ -32,7 +33,7 @@ class Saved(NamedTuple):
 
 
 class DirectoryLog:
-    """It keeps no state of its own, so one reader's `load` cannot lift the fence on another's `save`."""
+    """A writer brings its own `Saved`, so one reader's `load` cannot lift the fence on another's `save`."""
 
     def __init__(
         self,
@@ -53,6 +54,7 @@ class DirectoryLog:
         self._key = f"{namespace}/{object_key}"
         self._context = f"{namespace}\n{object_key}"
         self._where = blobs.describe(self._key)
+        self._valid_version: str | None = None
 
     async def load(self) -> Saved:
         """Only a missing blob is empty. An outage is `Unavailable`, and any other fault a `ConfigError`."""
@@ -68,6 +70,10 @@ class DirectoryLog:
                 remedy="Use the store that it was written with. If that is gone, move the file away.",
             )
         try:
+            # The rules are most of the cost, and a node that takes the role loads twice as it starts.
+            if blob.version != self._valid_version:
+                validate(content)
+                self._valid_version = blob.version
             directory = replay(content, self.cluster, Instant.of(self._clock).steady_ns)
         except InvalidEntity as error:
             raise damaged(self._where, f"It breaks a rule: {error.violations[0]}.") from None

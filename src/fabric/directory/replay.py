@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from fabric.base.errors import Conflict
 from fabric.contracts import pb
-from fabric.contracts.rules import validate
 from fabric.directory import fences
 from fabric.directory.records import Position, Record, Registration, id_of, is_soft, position_of, to_ns
 from fabric.directory.reducer import orphaned_by
@@ -26,11 +25,10 @@ _EXPIRIES = (pb.CLUSTER_EVENT_TYPE_NODE_EXPIRED, pb.CLUSTER_EVENT_TYPE_PROCESSOR
 
 
 def replay(log: pb.ClusterEventLog, cluster: pb.ClusterDescriptor, steady_ns: int) -> Directory:
-    """Raises `InvalidEntity` if the log breaks a rule, and `Conflict` if it contradicts itself.
+    """The log must have passed its rules. Raises `Conflict` if it contradicts itself.
 
     Heartbeats are not logged, so every record counts as heard at `steady_ns`. That is one TTL of grace.
     """
-    validate(log)
     directory = Directory(cluster)
     if log.HasField("checkpoint"):
         _restore(directory, log.checkpoint, steady_ns)
