@@ -54,6 +54,13 @@ class TestDirectMessages:
             sender.publish(Message(harness.topic("news"), payload))
         assert (await heard.at_least(200)).payloads == numbered(200)
 
+    async def test_one_subscription_hears_one_sender_in_order_across_topics(self, harness):
+        sender, receiver = await harness.connect(), await harness.connect()
+        heard = await listen(receiver, harness.topic("news/*"))
+        for number, payload in enumerate(numbered(200)):
+            sender.publish(Message(harness.topic(f"news/{number % 4}"), payload))
+        assert (await heard.at_least(200)).payloads == numbered(200)
+
     @pytest.mark.parametrize(
         ("pattern", "hits", "misses"),
         [

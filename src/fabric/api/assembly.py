@@ -60,7 +60,7 @@ class _Assembly:
 
         # Lifespans come before the lease and the broker: one that loads a model may block the loop for long.
         works = "worker" in settings.roles
-        states = {app: await stack.enter_async_context(lifespan_of(app)) for app in apps if works}
+        states = {app: await self._begin_lifespan(app) for app in apps if works}
 
         view = View(cluster, parts.broker, topics, parts.clock, store_id)
         mesh = self._mesh(view)
@@ -135,6 +135,13 @@ class _Assembly:
         mesh.host.on_new_identity = lambda identity: advertiser.reidentify(*identity)
         await self._open(advertiser)
         return advertiser
+
+    async def _begin_lifespan(self, app: App) -> Any:
+        """The code after its `yield` runs whatever the caller's block raises, and cannot swallow that."""
+        lifespan = lifespan_of(app)
+        state = await lifespan.__aenter__()
+        self._stack.push_async_callback(lifespan.__aexit__, None, None, None)
+        return state
 
     async def _open(self, part: Any) -> None:
         """A part is closed even if it started only halfway."""

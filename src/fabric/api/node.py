@@ -157,7 +157,9 @@ class Node:
                 )
             deadline_ns = round(deadline.timestamp() * 1e6) * 1000
         elif deadline is not None:
-            deadline_ns = self._mesh.clock.now_ns() + round(min(seconds(deadline, "deadline"), 1e12) * 1e9)
+            deadline_ns = self._mesh.clock.now_ns() + round(
+                min(max(seconds(deadline, "deadline"), 0), 1e12) * 1e9
+            )
         return await self._submitter.submit(
             message, schema, entity_id, _processor_name(to), deadline_ns, wait=wait
         )

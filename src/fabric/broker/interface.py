@@ -4,7 +4,8 @@ Rules for every implementation, which `tests/broker/` holds them to:
 
 - Nothing blocks the event loop. Callbacks run on the loop, never inside the call that caused them, and
   one that raises is logged and harms no other.
-- Messages from one connection on one topic arrive in order, redeliveries aside.
+- One connection's messages reach one subscription or consumer in order, redeliveries aside.
+- A malformed topic, pattern, property or prefetch is a `ConfigError`.
 - A message that matches nothing is dropped without an error.
 - Subscriptions, declared queues and consumers come back by themselves after a reconnection. Queued
   messages may not: the ledger is what makes work durable.

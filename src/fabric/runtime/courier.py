@@ -6,13 +6,13 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from fabric.base.errors import FabricError
 from fabric.broker.interface import Broker, Message
 from fabric.broker.topics import OWNER, REPLY_TO, STATUS_TO, Topics
 from fabric.contracts import pb
 from fabric.contracts.failures import to_failure
 from fabric.runtime.entity import TERMINAL, Claim, Ending, Entity, Submission
-from fabric.runtime.records import Records
+from fabric.runtime.ledger import Ledger
+from fabric.store.keys import Damaged
 
 log = logging.getLogger("fabric.runtime")
 
@@ -21,10 +21,10 @@ REPUBLISHED_AT = "republishedAt"
 
 
 class Courier:
-    def __init__(self, broker: Broker, topics: Topics, records: Records) -> None:
+    def __init__(self, broker: Broker, topics: Topics, ledger: Ledger) -> None:
         self._broker = broker
         self._topics = topics
-        self._records = records
+        self._ledger = ledger
 
     def request(self, submission: Submission, envelope: bytes) -> None:
         properties = {OWNER: submission.owner, REPLY_TO: submission.reply_to, STATUS_TO: submission.status_to}
@@ -32,12 +32,14 @@ class Courier:
 
     async def request_again(self, entities: Iterable[Entity]) -> None:
         """Requests are read one by one, so a page of large ones is never in memory at once."""
-        now = repr(await self._records.now())
+        now = repr(await self._ledger.now())
         for entity in entities:
             try:
-                request = await self._records.request(entity)
-            except FabricError as error:
-                log.error("Cannot publish entity %s: %s", entity.id, error)
+                request = await self._ledger.request(entity)
+            except Damaged as error:
+                ending = Ending("rejected", "damaged", error)
+                if await self._ledger.reject(entity, ending):
+                    self.failure(entity.reply_to, entity.id, ending)
                 continue
             if request:
                 replies = {REPLY_TO: request.reply_to, STATUS_TO: request.status_to}

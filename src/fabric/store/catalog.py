@@ -29,12 +29,13 @@ class Catalog:
         self.saved: set[tuple[str, str]] = set()
 
     async def save_schema(self, schema: Schema) -> None:
+        """Each process writes it once, which also moves a schema that is in use to the current key."""
         if schema.identity in self.saved:
             return
         await self._database.write(
             """INSERT INTO schemas
             VALUES (:namespace, :type_name, :fingerprint, :algorithm, fabric_now(), :descriptors)
-            ON CONFLICT DO NOTHING""",
+            ON CONFLICT (namespace, type_name, fingerprint) DO UPDATE SET descriptors = excluded.descriptors""",
             {
                 **self._key(*schema.identity),
                 "algorithm": fingerprint.VERSION,

@@ -1,4 +1,4 @@
-"""Values that the first process to ask for them settles for good."""
+"""What the first process to ask settles for all the others."""
 
 from __future__ import annotations
 
@@ -24,19 +24,24 @@ class Facts:
         return int(await self._settle(f"cluster-created-at/{cluster_id}", str(now_ns)))
 
     async def keyring(self, supplied: Key | None, old: Sequence[Key], key_file: Path) -> Keyring:
-        """The keys, once they are known to open all that is stored. Only an empty mesh gets a new one."""
+        """The keys, once they are known to hold the one last used. Only an empty mesh gets a new one."""
         # The file is read second: whoever recorded a key's id had written the file before.
-        first_id = await self._get("key-id")
+        used_id = await self._get("key-id")
         key = supplied or read_key(key_file)
-        if key is None and first_id:
+        if key is None and used_id:
             raise ConfigError(
-                f"The key is missing: {self._database.location} is sealed with key {first_id}, "
+                f"The key is missing: {self._database.location} is sealed with key {used_id}, "
                 f"FABRIC_KEY is not set, and {key_file} does not exist.",
                 remedy="Restore that file, or set FABRIC_KEY. Without the key, the store cannot be read.",
             )
         keyring = Keyring(key or create_key(key_file), old)
         what = f"The store {self._database.location}"
-        keyring.find(await self._settle("key-id", keyring.current.id), what)
+        if keyring.find(await self._settle("key-id", keyring.current.id), what) is not keyring.current:
+            # The key is being changed. From here on, a process with only the old one could not read all.
+            await self._database.write(
+                "UPDATE facts SET value = :id WHERE namespace = :namespace AND name = 'key-id'",
+                {"namespace": self._namespace, "id": keyring.current.id},
+            )
         return keyring
 
     async def _get(self, name: str) -> str | None:

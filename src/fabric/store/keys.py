@@ -21,6 +21,10 @@ _FORMAT = b"\x01"
 _HEADER_BYTES, _NONCE_BYTES = 9, 12
 
 
+class Damaged(ConfigError):
+    """A sealed value does not open although its key is here, so no process can ever read it."""
+
+
 class Key:
     """`id` is 16 hex digits that name the key and reveal nothing of it."""
 
@@ -70,4 +74,4 @@ class Keyring:
                 return cipher.decrypt(sealed[_HEADER_BYTES:body_at], sealed[body_at:], context.encode())
             except InvalidTag:
                 pass
-        raise ConfigError(f"{what} is damaged or was altered.", remedy="Restore the store from a backup.")
+        raise Damaged(f"{what} is damaged or was altered.", remedy="Restore the store from a backup.")

@@ -5,7 +5,7 @@ Times are seconds since the Unix epoch, on the store's clock. Columns of type BL
 
 SQLITE: tuple[tuple[str, ...], ...] = (
     (
-        # Values that are set once: the store's id, a cluster's creation time, the proof of a key.
+        # The store's id, a cluster's creation time, and the id of the key in use.
         """CREATE TABLE facts (
             namespace TEXT NOT NULL,
             name      TEXT NOT NULL,
@@ -82,7 +82,8 @@ SQLITE: tuple[tuple[str, ...], ...] = (
             UNIQUE (namespace, owner, id)
         )""",
         """CREATE INDEX entities_queued
-            ON entities (namespace, processor, type_name, fingerprint, published_at) WHERE state = 'queued'""",
+            ON entities (namespace, processor, type_name, fingerprint, published_at)
+            WHERE state = 'queued'""",
         "CREATE INDEX entities_running ON entities (namespace, host) WHERE state = 'running'",
         "CREATE INDEX entities_waking ON entities (namespace, wake_at) WHERE wake_at IS NOT NULL",
         "CREATE INDEX entities_ended ON entities (namespace, ended_at) WHERE ended_at IS NOT NULL",

@@ -1,0 +1,50 @@
+import threading
+
+import pytest
+
+import fabric
+from tests.runtime.contract import Done, Job, app_of
+
+
+def stepping(job: Job, ctx: fabric.Context) -> Done:
+    ctx.progress("one")
+    ctx.progress("two")
+    return Done(text=job.text)
+
+
+def test_the_blocking_node_has_the_async_ones_calls():
+    with fabric.connect_sync(app_of(stepping), name="script") as node:
+        assert node.call(Job(text="a")) == Done(text="a")
+        handle = node.submit(Job(text="b"), id="b")
+        assert [event.text for event in handle.events()] == ["one", "two"]
+        assert next(node.handle("b").events(after=1)).text == "two"
+        assert (handle.result().text, handle.status().state, handle.cancel()) == ("b", "completed", False)
+        assert [status.node for status in node.entities()] == ["script", "script"]
+        assert [each.processor_name for each in node.directory.eligible(Job)] == ["stepping"]
+        with pytest.raises(fabric.InvalidEntity):
+            node.call(Job())
+    with pytest.raises(fabric.Unavailable, match="closed"):
+        handle.status()
+
+
+async def test_it_works_inside_a_running_loop_as_in_a_notebook():
+    with fabric.connect_sync(app_of(stepping)) as node:
+        assert node.call(Job(text="a")).text == "a"
+
+
+def test_many_threads_can_share_it():
+    results = []
+    with fabric.connect_sync(app_of(stepping)) as node:
+        threads = [
+            threading.Thread(target=lambda: results.append(node.call(Job(text="a")))) for _ in range(16)
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert results == [Done(text="a")] * 16
+
+
+def test_an_error_at_start_up_reaches_the_caller():
+    with pytest.raises(fabric.ConfigError, match="wildcard"), fabric.connect_sync(namespace="a/*"):
+        pass

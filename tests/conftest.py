@@ -1,0 +1,16 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's settings, or leaves a state folder in the checkout."""
+    for name in list(os.environ):
+        if name.upper().startswith("FABRIC_"):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)

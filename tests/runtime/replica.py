@@ -1,0 +1,68 @@
+"""A process of the mesh, for tests to kill and freeze. It prints a JSON line for each thing that it does.
+
+Its one argument is JSON: `name`, `config`, `options` for its processor, and how many to `submit`.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import fabric
+
+ARGUMENTS = json.loads(sys.argv[1])
+jobs = fabric.load_proto("jobs.proto")
+app = fabric.App()
+
+
+def say(event, **facts):
+    os.write(1, json.dumps({"event": event, "by": ARGUMENTS["name"], **facts}).encode() + b"\n")
+
+
+@app.processor(**ARGUMENTS["options"])
+async def echo(job: jobs.Job, ctx: fabric.Context) -> jobs.Done:
+    say("start", text=job.text, attempt=ctx.attempt)
+    match job.text.split():
+        case ["block", seconds]:
+            time.sleep(float(seconds))
+        case ["die"]:
+            await asyncio.sleep(0.05)
+            os.kill(os.getpid(), signal.SIGKILL)
+        case ["await", flag, *_]:
+            while not Path(f"{flag}-{ARGUMENTS['name']}").exists():
+                try:
+                    await asyncio.sleep(0.01)
+                except asyncio.CancelledError:
+                    if "stubbornly" not in job.text:
+                        raise
+            try:
+                await ctx.progress(ARGUMENTS["name"])
+            except fabric.Cancelled:
+                say("refused")
+        case ["sleep", seconds, *_]:
+            await asyncio.sleep(float(seconds))
+    return jobs.Done(text=f"{job.text} by {ARGUMENTS['name']}", attempt=ctx.attempt)
+
+
+async def submit(node, numbers):
+    for number in numbers:
+        handle = await node.submit(jobs.Job(text=f"secret-payload {number}"), id=f"job-{number}")
+        say("accepted", number=number)
+        if number % 3 == 0:
+            say("ended", number=number, text=(await handle.result()).text)
+
+
+async def main():
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    async with fabric.connect(app, name=ARGUMENTS["name"], config=ARGUMENTS["config"]) as node:
+        say("ready", node=node.id)
+        numbers = iter(ARGUMENTS["submit"])
+        await asyncio.gather(*(submit(node, numbers) for _ in range(16)))
+        await stop.wait()
+
+
+asyncio.run(main())
