@@ -46,7 +46,7 @@ def race(passes: int, seconds: float) -> dict[str, dict[str, float]]:
             results[name].append(run(pythons[name], HERE / f"on_{name}.py", seconds))
 
     medians = {
-        name: {key: median(each[key] for each in all) for key in all[0]} for name, all in results.items()
+        name: {key: median(each[key] for each in runs) for key in runs[0]} for name, runs in results.items()
     }
     print(f"{'':10}{'calls/s':>9}{'range':>16}{'p50 ms':>9}{'p99 ms':>9}")
     for name, (rate, p50, p99) in ((name, each.values()) for name, each in medians.items()):
@@ -60,9 +60,7 @@ def main() -> int:
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=20, help="under load, in each pass")
     options = parser.parse_args()
-    print(
-        f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores\n"
-    )
+    print(f"Python {platform.python_version()}, {platform.platform(terse=True)}, {os.cpu_count()} cores\n")
 
     ours, huey, autogen = race(options.passes, options.seconds).values()
     import_s = median(run(sys.executable, "-c", TIME_IMPORT) for _ in range(9))

@@ -1,4 +1,4 @@
-"""Huey on SQLite with fsync on. Its consumer is a second process with 2 threads that poll each millisecond."""
+"""Huey on SQLite with fsync on. Its consumer is a second process, whose 2 threads poll every 1 ms."""
 
 import itertools
 import subprocess

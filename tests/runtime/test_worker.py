@@ -102,12 +102,12 @@ async def test_an_unhealthy_processor_is_neither_advertised_nor_fed(style):
     check = {"async": asynchronous, "plain": lambda: well, "raising": raising}[style]
     echo = Echo(health=check)
     async with fabric.connect(echo.app, config={"health_interval": 0.01}) as node, fabric.connect() as other:
-        for round in ("first", "second"):
+        for text in ("first", "second"):
             await until(lambda: not other.directory.eligible(Job) and not node.directory.eligible(Job))
-            handle = await other.submit(Job(text=round))
-            assert (await handle.status()).state == "waiting" and round not in echo.starts
+            handle = await other.submit(Job(text=text))
+            assert (await handle.status()).state == "waiting" and text not in echo.starts
             well = True
-            assert (await handle.result()).text == round
+            assert (await handle.result()).text == text
             await until(lambda: other.directory.eligible(Job))
             well = False
 

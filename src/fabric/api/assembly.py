@@ -50,7 +50,7 @@ class _Assembly:
         self._topics = Topics(settings.namespace)
 
     async def start(self, apps: Sequence[App]) -> Node:
-        settings, parts, stack, topics = self._settings, self._parts, self._stack, self._topics
+        settings, parts, topics = self._settings, self._parts, self._topics
         facts = Facts(parts.database, settings.namespace)
         store_id = await facts.store_id()
         created_at_ns = await facts.cluster_created_at_ns(settings.cluster.id, parts.clock.now_ns())

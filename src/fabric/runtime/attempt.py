@@ -39,20 +39,20 @@ class Attempt:
             self._in_handler = False
             self._task.cancel()
 
-    async def run(self, request: Message, threads: Threads) -> None:
-        if self._context.cancelled:
-            return
-        mesh, claim, processor = self._mesh, self.claim, self._processor
+    def start(self, request: Message, threads: Threads) -> asyncio.Future[Returned]:
+        claim, processor = self.claim, self._processor
         arguments = (request, self._context) if processor.takes_context else (request,)
-        if processor.is_async:
-            # In a task of its own, so that cancelling the handler never cancels the bookkeeping.
-            done: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
-            name = f"The handler of '{processor.name}', on entity {claim.key.id},"
-            self._task = asyncio.create_task(self._await_handler(arguments, done), name=name)
-        else:
-            done = threads.call(processor.handler, *arguments)
-        value, error = await done
+        if not processor.is_async and not self._context.cancelled:
+            return threads.call(processor.handler, *arguments)
+        # In a task of its own, so that cancelling the handler never cancels the bookkeeping.
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[Returned] = loop.create_future()
+        name = f"The handler of '{processor.name}', on entity {claim.key.id},"
+        self._task = loop.create_task(self._await_handler(arguments, done), name=name)
+        return done
 
+    async def finish(self, value: object, error: BaseException | None) -> None:
+        mesh, claim = self._mesh, self.claim
         verdict = self._judge_result(value) if error is None else self._judge_error(error)
         if isinstance(verdict, pb.Body):
             if await mesh.persist(lambda: mesh.ledger.complete(claim, verdict)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Iterable
+from functools import lru_cache
 
 from fabric.broker.interface import Broker, Message
 from fabric.broker.topics import OWNER, REPLY_TO, STATUS_TO, Topics
@@ -24,6 +25,7 @@ class Courier:
     def __init__(self, broker: Broker, topics: Topics, ledger: Ledger) -> None:
         self._broker = broker
         self._topics = topics
+        self._queue_of = lru_cache(maxsize=1024)(topics.requests)
         self._ledger = ledger
 
     def request(self, submission: Submission, envelope: bytes) -> None:
@@ -65,7 +67,7 @@ class Courier:
         self._broker.publish(Message(claim.status_to, progress, properties))
 
     def _send(self, entity: Submission | Entity, envelope: bytes, properties: dict[str, str]) -> None:
-        topic = self._topics.requests(entity.processor, entity.fingerprint).topic
+        topic = self._queue_of(entity.processor, entity.fingerprint).topic
         receipt = self._broker.send(Message(topic, envelope, properties))
         if receipt.done():
             _note_refusal(receipt)

@@ -11,13 +11,14 @@ from fabric.runtime.entity import EntityKey
 
 
 class Job:
-    """One delivery, from the moment that it gets a slot. It has a key before it has a claim."""
+    """One delivery, from getting a slot to having its outcome stored. It has a key before it has a claim."""
 
-    __slots__ = ("attempt", "key", "task")
+    __slots__ = ("attempt", "has_slot", "key", "task")
 
     task: asyncio.Task[None]
 
     def __init__(self) -> None:
+        self.has_slot = True
         self.key: EntityKey | None = None
         self.attempt: Attempt | None = None
 

@@ -26,7 +26,9 @@ class Lane:
         self.processor = processor
         self.state = state
         self.in_flight = 0
-        self.refill = Refill(mesh, processor, self._has_room)
+        """Slots in use. A job gives up its slot when its handler returns, and then stores the outcome."""
+        self._jobs = 0
+        self.refill = Refill(mesh, processor, lambda: self._may_start() and mesh.broker.connected)
         self.threads = Threads(f"fabric-{processor.name}")
         self._mesh = mesh
         self._floor = floor
@@ -57,23 +59,31 @@ class Lane:
         self._inbox.clear()  # They were on loan from a connection that is gone.
         self.refill.connected()
 
-    def _has_room(self) -> bool:
-        free = self.in_flight < self.processor.concurrency and not self._floor.suspects
-        return free and self._is_open and self._mesh.broker.connected
+    def _may_start(self) -> bool:
+        slots = self.processor.concurrency
+        # Outcomes that the store refuses must not pile up without end.
+        return (
+            self.in_flight < slots and self._jobs < 2 * slots and self._is_open and not self._floor.suspects
+        )
 
     def _receive(self, delivery: Delivery) -> None:
         self._inbox.append(delivery)
         self._fill_slots()
 
     def _fill_slots(self) -> None:
-        floor, slots = self._floor, self.processor.concurrency
-        while self._inbox and self.in_flight < slots and self._is_open and not floor.suspects:
+        while self._inbox and self._may_start():
             job = Job()
-            floor.jobs.add(job)
+            self._floor.jobs.add(job)
             self.in_flight += 1
-            job.task = asyncio.create_task(self._occupy_slot(job, self._inbox.popleft()))
+            self._jobs += 1
+            job.task = asyncio.create_task(self._work(job, self._inbox.popleft()))
 
-    async def _occupy_slot(self, job: Job, delivery: Delivery) -> None:
+    def _free_slot(self, job: Job) -> None:
+        self.in_flight -= job.has_slot
+        job.has_slot = False
+        self._fill_slots()
+
+    async def _work(self, job: Job, delivery: Delivery) -> None:
         try:
             await self._serve(job, delivery)
         except Exception:
@@ -83,8 +93,8 @@ class Lane:
             delivery.nack()
         finally:
             self._floor.leave(job)
-            self.in_flight -= 1
-            self._fill_slots()
+            self._jobs -= 1
+            self._free_slot(job)
 
     async def _serve(self, job: Job, delivery: Delivery) -> None:
         mesh = self._mesh
@@ -107,8 +117,10 @@ class Lane:
             mesh.waker.expect(claim.deadline - mesh.clock.now())
         job.attempt = attempt = Attempt(mesh, self.processor, claim, self.state)
         if claim.deaths < DEATHS_BEFORE_ALONE:
-            await attempt.run(request, self.threads)
+            returned = await attempt.start(request, self.threads)
+            self._free_slot(job)
+            await attempt.finish(*returned)
             return
         async with self._floor.alone():
             if await mesh.persist(lambda: mesh.ledger.note_alone(claim)):
-                await attempt.run(request, self.threads)
+                await attempt.finish(*await attempt.start(request, self.threads))

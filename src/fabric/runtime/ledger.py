@@ -40,7 +40,7 @@ _END = "state = :state, reason = :reason, failure = :failure, ended_at = fabric_
 _INSERT = f"""INSERT INTO entities
     (namespace, request, created_at, published_at, {", ".join(Submission._fields)}, {{columns}})
     VALUES (:namespace, :request, fabric_now(), fabric_now(), :{", :".join(Submission._fields)}, {{values}})
-    ON CONFLICT DO NOTHING RETURNING 1"""
+    ON CONFLICT DO NOTHING"""
 _RECORD = _INSERT.format(columns="state, wake_at", values="'queued', :deadline")
 _RECORD_ENDED = _INSERT.format(
     columns="state, reason, failure, ended_at", values=":state, :reason, :failure, fabric_now()"
@@ -53,7 +53,7 @@ _CLAIM = f"""UPDATE entities
     RETURNING {", ".join(Claim._fields[1:])}"""
 _COMPLETE = f"""UPDATE entities
     SET state = 'completed', result = :result, failure = NULL, ended_at = fabric_now(), wake_at = NULL
-    WHERE seq = :seq AND {_SAME_ATTEMPT} AND {_IN_TIME} RETURNING 1"""
+    WHERE seq = :seq AND {_SAME_ATTEMPT} AND {_IN_TIME}"""
 
 
 class Ledger(Records):
@@ -172,14 +172,12 @@ class Ledger(Records):
         if not await self._read(old, retention=retention_s):
             return 0
         parameters = {"namespace": self._namespace, "retention": retention_s}
-        return len(
-            await self._database.write(f"DELETE FROM entities WHERE seq IN ({old}) RETURNING 1", parameters)
-        )
+        return len(await self._database.write(f"DELETE FROM entities WHERE seq IN ({old})", parameters))
 
     async def _update(
         self, row: Entity | Claim, changes: str, condition: str, ending: Ending | None = None, **more: object
     ) -> bool:
-        sql = f"UPDATE entities SET {changes} WHERE seq = :seq AND {condition} RETURNING 1"
+        sql = f"UPDATE entities SET {changes} WHERE seq = :seq AND {condition}"
         return bool(await self._write(sql, row, **(self._ending(row.key, ending) if ending else {}), **more))
 
     async def _write(self, sql: str, row: Entity | Claim, **more: object) -> list[Row]:

@@ -35,7 +35,8 @@ class Catalog:
         await self._database.write(
             """INSERT INTO schemas
             VALUES (:namespace, :type_name, :fingerprint, :algorithm, fabric_now(), :descriptors)
-            ON CONFLICT (namespace, type_name, fingerprint) DO UPDATE SET descriptors = excluded.descriptors""",
+            ON CONFLICT (namespace, type_name, fingerprint)
+            DO UPDATE SET descriptors = excluded.descriptors""",
             {
                 **self._key(*schema.identity),
                 "algorithm": fingerprint.VERSION,

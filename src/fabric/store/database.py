@@ -37,4 +37,7 @@ class Database(Protocol):
     async def read(self, sql: str, parameters: Parameters) -> list[Row]: ...
 
     def write(self, sql: str, parameters: Parameters) -> Awaitable[list[Row]]:
-        """The rows that the statement returns, once it is on disk. Concurrent writes share a commit."""
+        """The statement's rows, once it is on disk. Concurrent writes share a commit.
+
+        A statement without RETURNING gives an empty row for each row that it changed.
+        """

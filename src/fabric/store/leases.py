@@ -67,7 +67,7 @@ class Leases:
             await self._database.write(
                 """UPDATE nodes SET expires_at = fabric_now() + :ttl, in_touch_since =
                     CASE WHEN expires_at < fabric_now() + :renew THEN fabric_now() ELSE in_touch_since END
-                WHERE namespace = :namespace AND host = :host AND expires_at IS NOT NULL RETURNING 1""",
+                WHERE namespace = :namespace AND host = :host AND expires_at IS NOT NULL""",
                 self._me,
             )
         )

@@ -100,7 +100,8 @@ class SqliteDatabase:
         self._pending.append((sql, parameters, done))
         if self._idle.is_set():
             self._idle.clear()
-            self._loop.call_soon(self._flush)
+            # Two turns of the loop, so that a finish and the claim that fills its slot share a commit.
+            self._loop.call_soon(self._loop.call_soon, self._flush)
         return done
 
     def _flush(self) -> None:
@@ -135,7 +136,8 @@ class SqliteDatabase:
                 return None
             for sql, parameters, _ in group:
                 try:
-                    results.append(writer.execute(sql, parameters).fetchall())
+                    cursor = writer.execute(sql, parameters)
+                    results.append(cursor.fetchall() or [()] * cursor.rowcount)
                 except (sqlite3.Error, ValueError, OverflowError) as error:
                     if not writer.in_transaction:
                         raise  # A full disk rolls back the writes before it too.
