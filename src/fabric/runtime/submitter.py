@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from google.protobuf.message import Message
 
 from fabric.base.errors import (
@@ -20,7 +22,9 @@ from fabric.contracts.names import entity_id_for
 from fabric.contracts.schema import Schema
 from fabric.runtime import retries
 from fabric.runtime.entity import DEAD_LETTER, MESH, Entity, EntityKey, Submission
-from fabric.runtime.mesh import Mesh
+
+if TYPE_CHECKING:
+    from fabric.runtime.mesh import Mesh
 
 
 class Submitter:

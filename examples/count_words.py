@@ -1,0 +1,23 @@
+"""A processor and its caller, in one process."""
+
+import asyncio
+
+import fabric
+
+words = fabric.load_proto("words.proto")
+app = fabric.App()
+
+
+@app.processor(concurrency=16)
+async def count_words(doc: words.Document) -> words.Count:
+    return words.Count(words=len(doc.text.split()))
+
+
+async def main() -> None:
+    async with fabric.connect(app) as node:
+        count = await node.call(words.Document(text="typed work, done once"))
+        print(count.words)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

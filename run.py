@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Runs this checkout with nothing but Python. It sets up `.venv` first, if that is needed.
+
+python3 run.py demo [FOLDER]   watch real work go through the mesh (any `fabric` command works)
+python3 run.py test [ARGS]     run the tests
+python3 run.py check           ruff, mypy, import layers, buf lint, and stale generated code
+python3 run.py generate        compile proto/ into the package
+python3 run.py bench [ARGS]    measure against Huey and autogen-core
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = str(VENV / "bin" / "python")
+
+# Each task's extra, and its commands as arguments to Python. The last one gets the user's arguments.
+TASKS = {
+    "test": ("[test]", ["-m pytest"]),
+    "check": (
+        "[dev]",
+        [
+            "-m ruff check",
+            "-m ruff format --check",
+            "-m mypy",
+            ".venv/bin/lint-imports",
+            "tools/generate.py --check",
+        ],
+    ),
+    "generate": ("[dev]", ["tools/generate.py"]),
+    "bench": ("", ["benchmarks/desktop.py"]),
+}
+
+
+def install(extra: str) -> None:
+    inputs = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    stamp = VENV / f"installed-{hashlib.sha256(inputs + os.fsencode(ROOT) + extra.encode()).hexdigest()[:16]}"
+    if stamp.exists() and Path(PYTHON).exists():
+        return
+    print(f"Setting up {VENV}. This is needed only once.", file=sys.stderr)
+    if not (VENV / "bin" / "pip").exists() or not Path(PYTHON).exists():
+        try:
+            venv.create(VENV, clear=True, symlinks=True, with_pip=True)
+        except (subprocess.CalledProcessError, OSError) as error:
+            sys.exit(f"Cannot make a virtual environment: {error}. On Debian, install python3-venv.")
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt"]
+    if subprocess.run([*pip, "--editable", f".{extra}"], cwd=ROOT, stdout=sys.stderr).returncode != 0:
+        sys.exit("The dependencies could not be installed; pip says why above.")
+    stamp.touch()
+
+
+def main(arguments: list[str]) -> int:
+    if sys.version_info < (3, 11) or os.name != "posix":
+        sys.exit("fabric needs Python 3.11 or newer, on Linux or macOS. On Windows, use WSL.")
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(__doc__)
+        return 0
+    if arguments[0] not in TASKS:
+        install("")
+        os.execv(PYTHON, [PYTHON, "-P", "-m", "fabric", *arguments])
+
+    extra, lines = TASKS[arguments[0]]
+    install(extra)
+    commands = [[PYTHON, *line.split()] for line in lines]
+    commands[-1] += arguments[1:]
+    return max([abs(subprocess.run(command, cwd=ROOT).returncode) for command in commands])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

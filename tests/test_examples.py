@@ -1,0 +1,39 @@
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+
+
+def run(*arguments):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=100)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    return done.stdout.splitlines()
+
+
+def test_count_words():
+    assert run(EXAMPLES / "count_words.py") == ["4"]
+
+
+def test_long_job_runs_once_and_is_then_joined():
+    story = ["attempt 2: line 1, 50%", "attempt 2: line 2, 100%", "5 keywords"]
+    assert run(EXAMPLES / "long_job.py") == ["submitted", *story]
+    assert run(EXAMPLES / "long_job.py") == ["joined an earlier run", *story]
+
+
+def test_script():
+    assert run(EXAMPLES / "script.py") == ["4", "text: must be at least 1 characters [string.min_len]"]
+
+
+def test_the_example_test_passes_with_no_pytest_settings():
+    shutil.copytree(EXAMPLES, "project")
+    assert "1 passed" in run("-m", "pytest", "-q", "project")[-1]
+
+
+def test_the_readmes_code_is_the_example():
+    blocks = re.findall(r"```(?:python|proto)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    examples = (EXAMPLES / "words.proto").read_text() + (EXAMPLES / "count_words.py").read_text()
+    assert len(blocks) == 2 and all(block in examples for block in blocks)
