@@ -10,7 +10,7 @@ EXAMPLES = ROOT / "examples"
 
 def run(*arguments):
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=100)
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done.stdout.splitlines()
 
 

@@ -4,6 +4,7 @@ Its one argument is JSON: `name`, `config`, `options` for its processor, and how
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -22,6 +23,15 @@ def say(event, **facts):
     os.write(1, json.dumps({"event": event, "by": ARGUMENTS["name"], **facts}).encode() + b"\n")
 
 
+async def report_on(flag, ctx):
+    while not Path(f"{flag}-{ARGUMENTS['name']}").exists():
+        await asyncio.sleep(0.01)
+    try:
+        await ctx.progress(ARGUMENTS["name"])
+    except fabric.Cancelled:
+        say("refused")
+
+
 @app.processor(**ARGUMENTS["options"])
 async def echo(job: jobs.Job, ctx: fabric.Context) -> jobs.Done:
     say("start", text=job.text, attempt=ctx.attempt)
@@ -31,17 +41,13 @@ async def echo(job: jobs.Job, ctx: fabric.Context) -> jobs.Done:
         case ["die"]:
             await asyncio.sleep(0.05)
             os.kill(os.getpid(), signal.SIGKILL)
-        case ["await", flag, *_]:
-            while not Path(f"{flag}-{ARGUMENTS['name']}").exists():
-                try:
-                    await asyncio.sleep(0.01)
-                except asyncio.CancelledError:
-                    if "stubbornly" not in job.text:
-                        raise
-            try:
-                await ctx.progress(ARGUMENTS["name"])
-            except fabric.Cancelled:
-                say("refused")
+        case ["await", flag]:
+            await report_on(flag, ctx)
+        case ["await", flag, "stubbornly"]:
+            reporting = asyncio.create_task(report_on(flag, ctx))
+            while not reporting.done():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.wait([reporting])
         case ["sleep", seconds, *_]:
             await asyncio.sleep(float(seconds))
     return jobs.Done(text=f"{job.text} by {ARGUMENTS['name']}", attempt=ctx.attempt)
