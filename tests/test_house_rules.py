@@ -22,7 +22,9 @@ def test_no_file_or_function_has_grown_past_one_job():
 
 
 def test_importing_fabric_leaves_the_heavy_libraries_for_later():
-    loaded = subprocess.check_output([sys.executable, "-c", "import fabric, sys; print(*sys.modules)"], text=True)
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import fabric, sys; print(*sys.modules)"], text=True
+    )
     heavy = {"cryptography", "grpc_tools", "protovalidate", "pydantic", "rich", "typer", "yaml"}
     assert "fabric" in loaded.split() and heavy.isdisjoint(loaded.split())
 
@@ -34,5 +36,9 @@ def test_every_public_name_is_in_the_api_page():
 
 def test_every_link_between_the_docs_leads_to_a_file():
     pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-    links = [page.parent / link for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
+    links = [
+        page.parent / link
+        for page in pages
+        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    ]
     assert links and [link for link in links if not link.exists()] == []

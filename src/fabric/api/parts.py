@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from fabric.api.settings import Settings
 from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError
+from fabric.base.text import expand_home
 from fabric.broker.interface import Broker
 from fabric.inmemory_broker import SharedBroker
 from fabric.store import state_folder
@@ -59,16 +60,18 @@ async def open_parts(settings: Settings) -> AsyncIterator[Parts]:
 
 
 def folder_of(settings: Settings) -> Path:
-    return (settings.state_dir or state_folder.default_state_folder(Path.cwd())).expanduser().absolute()
+    return (settings.state_dir or state_folder.default_state_folder(Path.cwd())).absolute()
 
 
 def _local_path(url: str, part: str, scheme: str) -> Path | None:
     """A path as it is, or from a URL, where it is all that follows `://`."""
-    if url.startswith(f"{scheme}://") and (path := unquote(url.removeprefix(f"{scheme}://"))):
-        return Path(path).absolute()
-    if re.match(r"[^/]*:", url):
+    if not url:
+        return None
+    path = unquote(url.removeprefix(f"{scheme}://")) if url.startswith(f"{scheme}://") else url
+    # A mistyped URL must not become a file that is named after its password.
+    if not path or re.search(r"^[^/]*:|:.*@|:memory:|\0", path):
         raise _unsupported(url, part, f"a path, or {scheme}:///an/absolute/path")
-    return Path(url).expanduser().absolute() if url else None
+    return expand_home(path).absolute()
 
 
 def _unsupported(url: str, part: str, supported: str) -> ConfigError:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -10,6 +12,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
+from fabric.base.errors import ConfigError
+from fabric.base.text import expand_home
 from fabric.broker.topics import DEFAULT_NAMESPACE, check_namespace
 from fabric.contracts.gate import DEFAULT_MAX_PAYLOAD_BYTES
 from fabric.contracts.names import check_slug
@@ -35,13 +39,33 @@ def _comma_list(value: object) -> object:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
 
-Seconds = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, allow_inf_nan=False)]
-Url = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+def _checked_by(check: Callable[[str], str]) -> AfterValidator:
+    """pydantic says which setting is at fault only for a `ValueError`."""
+
+    def validate(value: str) -> str:
+        try:
+            return check(value)
+        except ConfigError as error:
+            raise ValueError(error.message) from error
+
+    return AfterValidator(validate)
+
+
+def _path_as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+# Ten years is "forever" for any setting, and keeps every sum of times within a timestamp's range.
+Span = Annotated[float, BeforeValidator(parse_duration), Field(le=3650 * 86_400, allow_inf_nan=False)]
+Seconds = Annotated[Span, Field(gt=0)]
+Url = Annotated[str, BeforeValidator(_path_as_text)]
 CommaList = BeforeValidator(_comma_list)
 
 
 class _Group(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
 
 
 class Service(_Group):
@@ -49,7 +73,7 @@ class Service(_Group):
 
 
 class Cluster(_Group):
-    id: Annotated[str, AfterValidator(lambda name: check_slug(name, "cluster id", 100))] = "default"
+    id: Annotated[str, _checked_by(lambda name: check_slug(name, "cluster id", 100))] = "default"
 
 
 class Lease(_Group):
@@ -77,11 +101,12 @@ class Settings(BaseSettings):
         extra="forbid",
         frozen=True,
         coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
     )
 
-    namespace: Annotated[str, AfterValidator(check_namespace)] = DEFAULT_NAMESPACE
+    namespace: Annotated[str, _checked_by(check_namespace)] = DEFAULT_NAMESPACE
     identity: str = Field(default="node", min_length=1)
-    state_dir: Path | None = None
+    state_dir: Annotated[Path, AfterValidator(expand_home)] | None = None
     broker: Service = Service()
     store: Service = Service()
     blobs: Service = Service()
@@ -93,7 +118,7 @@ class Settings(BaseSettings):
     retry: Retry = Retry()
     retention: Seconds = 7 * 86_400
     health_interval: Seconds = 1
-    shutdown_grace: Annotated[float, BeforeValidator(parse_duration), Field(ge=0, allow_inf_nan=False)] = 10
+    shutdown_grace: Span = Field(default=10, ge=0)
     max_payload_bytes: int = Field(default=DEFAULT_MAX_PAYLOAD_BYTES, ge=1, le=9 * 1024 * 1024)
 
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 from pathlib import Path
 
 from fabric.base.errors import ConfigError
@@ -20,13 +21,13 @@ def decode(data: bytes, source: str) -> str:
     """UTF-8, UTF-16 or UTF-32 bytes as text, with no byte-order mark and with LF line ends."""
     encoding = _encoding_of(data)
     try:
-        text = data.decode(encoding)
+        return data.decode(encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise ConfigError(
-            f"{source}:{line}: the text is not valid {encoding.upper()}.", remedy="Save it as UTF-8."
-        ) from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # Raised out here so as not to chain an error that holds the whole file, secrets and all.
+    raise ConfigError(
+        f"{source}:{line}: the text is not valid {encoding.upper()}.", remedy="Save it as UTF-8."
+    )
 
 
 def read_text(path: Path) -> str:
@@ -35,6 +36,11 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.", remedy="Check the path.") from None
     return decode(data, str(path))
+
+
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """Expands `~`. Unlike `Path.expanduser`, it leaves a name such as `~draft.proto` alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _encoding_of(data: bytes) -> str:

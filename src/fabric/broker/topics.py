@@ -30,7 +30,7 @@ _NAMESPACE_RULES = (
     (r"(\A|/)(a2a|q)(/|\Z)", "it must not have a level 'a2a' or 'q', which would nest it in another"),
     (
         rf".{{{MAX_NAMESPACE_BYTES + 1}}}",
-        f"it must be at most {MAX_NAMESPACE_BYTES} bytes long, to leave room in {MAX_TOPIC_BYTES}-byte topics",
+        f"it must be at most {MAX_NAMESPACE_BYTES} bytes long, to fit in {MAX_TOPIC_BYTES}-byte topics",
     ),
 )
 

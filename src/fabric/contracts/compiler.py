@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
@@ -19,15 +19,22 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 from fabric.base.errors import ConfigError, Unavailable, suggestion
-from fabric.base.text import read_text
+from fabric.base.text import expand_home, read_text
 from fabric.contracts import pb, pools
-from fabric.contracts.fingerprint import closure, is_standard
+from fabric.contracts.descriptors import closure, is_standard
 from fabric.contracts.rules import rules_for
 
-_IMPORT = re.compile(r"""\bimport\s*(?:public|weak|option)?\s*["']([^"'\n]+)["']\s*;""")
+# Comments and strings are matched too, so that an import inside one is passed over.
+_COMMENT = r"//[^\n]*|/\*.*?\*/"
+_STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_IMPORT = re.compile(
+    rf"{_COMMENT}|{_STRING}|\bimport(?:\s|public|weak|option|(?>{_COMMENT}))*({_STRING})", re.DOTALL
+)
 _COMPILER_TIMEOUT_S = 60
 
 PathLike = str | os.PathLike[str]
+_Sources = dict[str, tuple[Path, str]]
+"""By its name for protoc: the place and the clean text of a file."""
 
 
 class ProtoModule(ModuleType):
@@ -82,37 +89,44 @@ def compile_file(path: Path, include: Sequence[Path] = ()) -> FileDescriptor:
         raise Unavailable(
             f"Cannot compile {path}: {error}.", remedy="Check that the temporary folder has room."
         ) from None
+    own = [each for each in compiled if each.name in sources]
+    places = {name: place for each in own for name, place in _places(each, sources[each.name][0])}
     try:
         file = pools.load(compiled)
     except TypeError as error:
         raise ConfigError(f"{path} cannot be loaded: {error}.", remedy="Correct the file.") from None
-    _check_rules(file, sources)
+    # A mistyped rule would otherwise show only when it refuses every message.
+    for type_name, place in places.items():
+        if mistake := rules_for(file.pool.FindMessageTypeByName(type_name)).mistake():
+            raise ConfigError(f"{place}: a rule of {type_name} is wrong: {mistake}.", remedy="Correct it.")
     return file
 
 
 def _locate(path: PathLike, fallback: Path) -> Path:
-    given = Path(path).expanduser()
-    return fallback / given if not given.exists() and (fallback / given).exists() else given
+    given = expand_home(path)
+    return next(filter(os.path.exists, (given, fallback / given)), given)
 
 
-def _gather(name: str, path: Path, roots: list[Path]) -> dict[str, tuple[Path, str]]:
-    """The place and the clean text of a file and its imports. protoc reports the ones that are missing."""
-    sources: dict[str, tuple[Path, str]] = {}
+def _gather(name: str, path: Path, roots: list[Path]) -> _Sources:
+    """A file and its imports. protoc reports the ones that are missing."""
+    sources: _Sources = {}
     pending = [(name, path)]
     while pending:
         name, path = pending.pop()
         if name in sources:
             continue
         sources[name] = (path, read_text(path))
-        for imported in _IMPORT.findall(sources[name][1]):
+        for imported in (quoted[1:-1] for quoted in _IMPORT.findall(sources[name][1]) if quoted):
             escapes = PurePosixPath(imported).is_absolute() or ".." in PurePosixPath(imported).parts
-            found = [root / imported for root in roots if (root / imported).is_file()]
+            # macOS writes an accent in a file's name as a character of its own.
+            spellings = (imported, unicodedata.normalize("NFD", imported))
+            found = next(filter(os.path.isfile, (root / each for root in roots for each in spellings)), None)
             if found and not escapes and not is_standard(imported):
-                pending.append((imported, found[0]))
+                pending.append((imported, found))
     return sources
 
 
-def _protoc(name: str, sources: dict[str, tuple[Path, str]]) -> Sequence[FileDescriptorProto]:
+def _protoc(name: str, sources: _Sources) -> Sequence[FileDescriptorProto]:
     """protoc runs in a child process, which keeps its memory and its use of stderr out of this one."""
     with tempfile.TemporaryDirectory(prefix="fabric-") as folder:
         scratch = Path(folder)
@@ -123,15 +137,16 @@ def _protoc(name: str, sources: dict[str, tuple[Path, str]]) -> Sequence[FileDes
         built_in = FileDescriptorSet(file=map(FileDescriptorProto.FromString, pb.FILES.values()))
         (scratch / "built-in").write_bytes(built_in.SerializeToString())
 
-        flags = ["-Iin", "--descriptor_set_in=built-in", "--include_imports", "--descriptor_set_out=out"]
-        command = [sys.executable, "-m", "grpc_tools.protoc", *flags, f"in/{name}"]
+        inputs = ["-Iin", "--descriptor_set_in=built-in", f"in/{name}"]
+        outputs = ["--descriptor_set_out=out", "--include_imports", "--include_source_info"]
+        command = [sys.executable, "-m", "grpc_tools.protoc", *inputs, *outputs]
         done = subprocess.run(command, cwd=scratch, capture_output=True, timeout=_COMPILER_TIMEOUT_S)
         if done.returncode != 0:
             raise _compile_error(done.stderr.decode(errors="replace"), name, sources)
         return FileDescriptorSet.FromString((scratch / "out").read_bytes()).file
 
 
-def _compile_error(report: str, name: str, sources: dict[str, tuple[Path, str]]) -> ConfigError:
+def _compile_error(report: str, name: str, sources: _Sources) -> ConfigError:
     lines = []
     for line in report.splitlines():
         place = re.match(r"(?:in/)?(.+?)(:\d+:\d+: .*)", line)
@@ -146,14 +161,15 @@ def _compile_error(report: str, name: str, sources: dict[str, tuple[Path, str]])
     )
 
 
-def _check_rules(file: FileDescriptor, sources: dict[str, tuple[Path, str]]) -> None:
-    """A mistyped rule would otherwise show only when it refuses every message."""
-    for each in closure(file):
-        for message in pools.messages_in(each) if each.name in sources else ():
-            if error := rules_for(message).compilation_error():
-                path, text = sources[each.name]
-                line = re.split(rf"\bmessage\s+{message.name}\b", text)[0].count("\n") + 1
-                raise ConfigError(
-                    f"{path}:{line}: a rule of {message.full_name} does not compile: {error}",
-                    remedy="Correct the rule.",
-                )
+def _places(file: FileDescriptorProto, path: Path) -> Iterator[tuple[str, str]]:
+    """Each message's full name, with its file and line."""
+    lines = {tuple(each.path): each.span[0] + 1 for each in file.source_code_info.location}
+    scopes: list[tuple[str, tuple[int, ...], Any]] = [
+        (file.package, (file.MESSAGE_TYPE_FIELD_NUMBER,), file.message_type)
+    ]
+    for prefix, steps, messages in scopes:
+        for index, message in enumerate(messages):
+            if not message.options.map_entry:
+                name = f"{prefix}.{message.name}".lstrip(".")
+                yield name, f"{path}:{lines[*steps, index]}"
+                scopes.append((name, (*steps, index, message.NESTED_TYPE_FIELD_NUMBER), message.nested_type))

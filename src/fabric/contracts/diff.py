@@ -9,7 +9,8 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
 from fabric.base.errors import SchemaMismatch
-from fabric.contracts.fingerprint import canonical_options, closure
+from fabric.contracts.descriptors import closure, is_map
+from fabric.contracts.fingerprint import canonical_options
 from fabric.contracts.schema import Schema
 
 _MAX_LISTED = 20
@@ -35,7 +36,10 @@ def mismatch(
     message = f"The request is {type_name} with fingerprint {offered}, but {by} accepts {accepted}."
     details = {"type_name": type_name, "offered": offered, "accepted": accepted}
     if versions[0] and versions[1]:
-        details["differences"] = "; ".join(differences(versions[1], versions[0])[:_MAX_LISTED])
+        found = differences(versions[1], versions[0])
+        if len(found) > _MAX_LISTED:
+            found[_MAX_LISTED:] = [f"and {len(found) - _MAX_LISTED} more"]
+        details["differences"] = "; ".join(found)
         message += f" In the request's version: {details['differences']}."
     return SchemaMismatch(message, remedy="Use the same .proto files on both sides.", details=details)
 
@@ -75,11 +79,12 @@ def _fields(old: FieldDescriptor, new: FieldDescriptor, seen: set[str]) -> Itera
 def _declaration(field: Any) -> str:
     """The field as its `.proto` would declare it."""
     label = "repeated " if field.is_repeated else "required " if field.is_required else ""
-    if field.message_type and field.message_type.GetOptions().map_entry:
+    if is_map(field):
         return f"map<{', '.join(map(_type_name, field.message_type.fields))}> {field.name} = {field.number}"
     if oneof := field.containing_oneof:
         label = "optional " if oneof.name == f"_{field.name}" else f"oneof {oneof.name}: "
-    return f"{label}{_type_name(field)} {field.name} = {field.number}"
+    default = f" [default = {field.default_value!r}]" if field.has_default_value else ""
+    return f"{label}{_type_name(field)} {field.name} = {field.number}{default}"
 
 
 def _type_name(field: Any) -> str:

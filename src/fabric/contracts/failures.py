@@ -17,7 +17,7 @@ def to_failure(error: FabricError) -> pb.Failure:
             pb.Failure.Violation(field=printable(field), rule_id=printable(rule_id), message=printable(text))
             for field, rule_id, text in error.violations
         ],
-        details={key: printable(value) for key, value in error.details.items()},
+        details={printable(key): printable(str(value)) for key, value in error.details.items()},
     )
 
 

@@ -4,10 +4,12 @@ Version 1 of the algorithm:
 
 1. Take the type's file and all that it imports, sorted by name. `google/protobuf/*` and `buf/validate/*`
    differ between releases, so they count only as the names in their importers' lists.
-2. Drop source info, buf's own metadata, and each `json_name` that equals the default.
+2. Drop what only some compilers write: source info, buf's own metadata, options of source retention, empty
+   lists of options, `syntax = "proto2"`, and each `json_name` that equals the default. Respell the default
+   values of floats and bytes as hexadecimal.
 3. Rewrite the bytes, at every depth: fields in order of their numbers, a singular field once (messages
-   merged, otherwise the last value), packed scalars unpacked, and map entries sorted. Custom options are
-   understood through the closure's own extensions. Unknown fields keep their bytes.
+   merged, otherwise the last value, and no implicit zero), packed scalars unpacked, and map entries sorted.
+   Custom options are understood through the closure's own extensions. Unknown fields keep their bytes.
 4. Hash the result, framed as a `FileDescriptorSet`, with SHA-256.
 
 Any change to these steps changes identities that users have stored, and so needs a new version.
@@ -15,6 +17,7 @@ Any change to these steps changes identities that users have stored, and so need
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 from collections.abc import Iterator
 from functools import cache
@@ -22,54 +25,27 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from google.protobuf import descriptor_pb2
+from google.protobuf import text_encoding
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FieldOptions, FileDescriptorProto
+
+from fabric.contracts import wire
+from fabric.contracts.descriptors import closure, is_map, is_standard, messages_in, source_of
 
 VERSION = 1
 
-_STANDARD = ("google/protobuf/", "buf/validate/")
-_SOURCE_INFO, _BUF_METADATA = 9, 8042
-_VARINT, _FIXED64, _BYTES, _GROUP, _GROUP_END, _FIXED32 = range(6)
-_FIXED_WIRE_TYPES = {
-    FieldDescriptor.TYPE_DOUBLE: _FIXED64,
-    FieldDescriptor.TYPE_FIXED64: _FIXED64,
-    FieldDescriptor.TYPE_SFIXED64: _FIXED64,
-    FieldDescriptor.TYPE_FLOAT: _FIXED32,
-    FieldDescriptor.TYPE_FIXED32: _FIXED32,
-    FieldDescriptor.TYPE_SFIXED32: _FIXED32,
-}
+_BUF_METADATA = 8042
 
-_Field = tuple[int, int, bytes]
-"""Number, wire type and value, without tag or length."""
 _Extensions = dict[tuple[str, int], FieldDescriptor]
-
-
-def closure(file: FileDescriptor, *, with_standard: bool = False) -> list[FileDescriptor]:
-    """The file and everything that it imports, imports first."""
-    ordered: dict[str, FileDescriptor] = {}
-
-    def visit(each: FileDescriptor) -> None:
-        if each.name not in ordered:
-            for imported in each.dependencies:
-                visit(imported)
-            ordered[each.name] = each
-
-    visit(file)
-    return [each for each in ordered.values() if with_standard or not is_standard(each.name)]
-
-
-def is_standard(file_name: str) -> bool:
-    return file_name.startswith(_STANDARD)
 
 
 @cache
 def fingerprint(file: FileDescriptor) -> str:
     extensions = _extensions_for(file)
-    files = sorted(closure(file), key=lambda each: each.name)
-    canonical = [_canonical_file(each.serialized_pb, extensions) for each in files]
+    files = [source_of(each) for each in sorted(closure(file), key=lambda each: each.name)]
     # A well-known type that is itself the request has only its file's name to go by.
-    canonical = canonical or [_encode((1, _BYTES, file.name.encode()))]
-    return hashlib.sha256(b"".join(_encode((1, _BYTES, each)) for each in canonical)).hexdigest()
+    canonical = [_canonical_file(each, extensions) for each in files or [FileDescriptorProto(name=file.name)]]
+    return hashlib.sha256(b"".join(wire.encode((1, wire.BYTES, each)) for each in canonical)).hexdigest()
 
 
 def canonical_options(part: Any) -> bytes:
@@ -78,125 +54,80 @@ def canonical_options(part: Any) -> bytes:
     return _canonical(options.SerializeToString(), options.DESCRIPTOR, _extensions_for(part.file))
 
 
-def drop_default_json_names(file: descriptor_pb2.FileDescriptorProto) -> None:
-    fields = list(file.extension)
-    messages = list(file.message_type)
-    while messages:
-        message = messages.pop()
-        messages += message.nested_type
-        fields += (*message.field, *message.extension)
-    for field in fields:
+def drop_compiler_notes(file: FileDescriptorProto) -> None:
+    """Drop source info, and each `json_name` that equals the default."""
+    file.ClearField("source_code_info")
+    for field in _fields_in(file):
         first, *rest = field.name.split("_")
         if field.json_name == first + "".join(word[:1].upper() + word[1:] for word in rest):
             field.ClearField("json_name")
 
 
+def _fields_in(file: FileDescriptorProto) -> Iterator[FieldDescriptorProto]:
+    yield from file.extension
+    messages = list(file.message_type)
+    while messages:
+        message = messages.pop()
+        messages += message.nested_type
+        yield from (*message.field, *message.extension)
+
+
 @cache
 def _extensions_for(file: FileDescriptor) -> _Extensions:
+    files = closure(file, with_standard=True)
+    scopes: list[Any] = [scope for each in files for scope in (each, *messages_in(each))]
     return {
         (extension.containing_type.full_name, extension.number): extension
-        for each in closure(file, with_standard=True)
-        for extension in _extensions_in(each)
+        for scope in scopes
+        for extension in scope.extensions_by_name.values()
         if extension.containing_type
     }
 
 
-def _extensions_in(scope: FileDescriptor | Descriptor) -> Iterator[FieldDescriptor]:
-    yield from scope.extensions_by_name.values()
-    nested = scope.message_types_by_name if isinstance(scope, FileDescriptor) else scope.nested_types_by_name
-    for message in nested.values():
-        yield from _extensions_in(message)
-
-
-def _canonical_file(serialized: bytes, extensions: _Extensions) -> bytes:
-    file = descriptor_pb2.FileDescriptorProto.FromString(serialized)
-    drop_default_json_names(file)
+def _canonical_file(file: FileDescriptorProto, extensions: _Extensions) -> bytes:
+    drop_compiler_notes(file)
     if file.syntax == "proto2":
-        file.ClearField("syntax")  # It is the default, and only some compilers write it.
-    kept = (
-        each for each in _decode(file.SerializeToString()) if each[0] not in (_SOURCE_INFO, _BUF_METADATA)
-    )
-    return _canonical(b"".join(map(_encode, kept)), file.DESCRIPTOR, extensions)
+        file.ClearField("syntax")
+    for field in _fields_in(file):
+        if field.HasField("default_value"):
+            field.default_value = _canonical_default(field)
+    kept = (each for each in wire.decode(file.SerializeToString()) if each[0] != _BUF_METADATA)
+    return _canonical(b"".join(map(wire.encode, kept)), file.DESCRIPTOR, extensions)
+
+
+def _canonical_default(field: FieldDescriptorProto) -> str:
+    """A default is stored as text, and one compiler's `1e+10` is another's `10000000000`."""
+    if field.type == field.TYPE_DOUBLE:
+        return float(field.default_value).hex()
+    if field.type == field.TYPE_FLOAT:
+        return ctypes.c_float(float(field.default_value)).value.hex()
+    if field.type == field.TYPE_BYTES:
+        return text_encoding.CUnescape(field.default_value).hex()
+    return field.default_value
 
 
 def _canonical(data: bytes, message: Descriptor, extensions: _Extensions) -> bytes:
-    result: list[_Field] = []
-    for number, same_number in groupby(sorted(_decode(data), key=itemgetter(0)), key=itemgetter(0)):
-        fields = list(same_number)
+    result: list[wire.Field] = []
+    for number, group in groupby(sorted(wire.decode(data), key=itemgetter(0)), key=itemgetter(0)):
+        fields = list(group)
         known = message.fields_by_number.get(number) or extensions.get((message.full_name, number))
-        if known is None:
-            result += fields
-        elif known.message_type is not None:
-            parts = [value for _, _, value in fields]
-            parts = parts if known.is_repeated else [b"".join(parts)]
-            parts = [_canonical(part, known.message_type, extensions) for part in parts]
-            if known.message_type.GetOptions().map_entry:
-                parts.sort()
-            result += ((number, fields[0][1], part) for part in parts)
-        elif known.is_repeated:
-            result += (item for field in fields for item in _unpacked(field, known))
-        else:
-            result.append(fields[-1])
-    return b"".join(map(_encode, result))
+        result += _canonical_field(fields, known, extensions) if known else fields
+    return b"".join(map(wire.encode, result))
 
 
-def _unpacked(field: _Field, known: FieldDescriptor) -> Iterator[_Field]:
-    number, wire_type, data = field
-    if wire_type != _BYTES or known.type in (known.TYPE_STRING, known.TYPE_BYTES):
-        yield field
-        return
-    wire_type, position = _FIXED_WIRE_TYPES.get(known.type, _VARINT), 0
-    while position < len(data):
-        value, position = _read_value(data, position, wire_type)
-        yield number, wire_type, value
+def _canonical_field(occurrences: list[wire.Field], field: Any, extensions: _Extensions) -> list[wire.Field]:
+    number, wire_type, last = occurrences[-1]
+    if field.GetOptions().retention == FieldOptions.RETENTION_SOURCE:
+        return []
+    if field.message_type is None:
+        if field.is_repeated:
+            return [item for each in occurrences for item in wire.unpacked(each, field)]
+        is_zero = not last if wire_type == wire.BYTES else not any(last)
+        return [] if is_zero and not field.has_presence else occurrences[-1:]
 
-
-def _decode(data: bytes) -> Iterator[_Field]:
-    position = 0
-    while position < len(data):
-        tag, position = _read_varint(data, position)
-        value, position = _read_value(data, position, tag & 7)
-        yield tag >> 3, tag & 7, value
-
-
-def _read_value(data: bytes, start: int, wire_type: int) -> tuple[bytes, int]:
-    if wire_type == _GROUP:
-        end = start
-        while True:
-            tag, after_tag = _read_varint(data, end)
-            if tag & 7 == _GROUP_END:
-                return data[start:end], after_tag
-            end = _read_value(data, after_tag, tag & 7)[1]
-    if wire_type == _VARINT:
-        end = _read_varint(data, start)[1]
-    elif wire_type == _BYTES:
-        length, start = _read_varint(data, start)
-        end = start + length
-    else:
-        end = start + (8 if wire_type == _FIXED64 else 4)
-    return data[start:end], end
-
-
-def _read_varint(data: bytes, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = data[position]
-        value |= (byte & 0x7F) << shift
-        position, shift = position + 1, shift + 7
-        if byte < 0x80:
-            return value, position
-
-
-def _encode(field: _Field) -> bytes:
-    number, wire_type, value = field
-    length = _varint(len(value)) if wire_type == _BYTES else b""
-    end = _varint(number << 3 | _GROUP_END) if wire_type == _GROUP else b""
-    return _varint(number << 3 | wire_type) + length + value + end
-
-
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
+    values = [value for _, _, value in occurrences]
+    values = values if field.is_repeated else [b"".join(values)]
+    values = [_canonical(value, field.message_type, extensions) for value in values]
+    if values == [b""] and field.name == "options" and is_standard(field.file.name):
+        return []
+    return [(number, wire_type, value) for value in (sorted(values) if is_map(field) else values)]

@@ -43,9 +43,9 @@ class Gate:
         schema = _identify(envelope.schema, accepted)
         return Admitted(schema, None if value is None else self._payload(schema, value))
 
-    def admit_result(self, result: Message, schema: Schema) -> pb.Body:
-        """Check a message of `schema` that is on its way back to a caller."""
-        value = schema.serialize(result)
+    def admit_message(self, message: Message, schema: Schema) -> pb.Body:
+        """Check a message of `schema` that has no envelope, as a result has none."""
+        value = schema.serialize(message)
         self._payload(schema, value)
         return pb.Body(type_name=schema.type_name, fingerprint=schema.fingerprint, value=value)
 

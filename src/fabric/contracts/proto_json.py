@@ -3,26 +3,53 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
-from google.protobuf import json_format, message_factory
-from google.protobuf.descriptor import Descriptor, FieldDescriptor
+# The three generated modules put their types where an `Any` can name them.
+from google.protobuf import (  # noqa: F401
+    descriptor_pool,
+    empty_pb2,
+    json_format,
+    message_factory,
+    struct_pb2,
+    wrappers_pb2,
+)
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Error as ProtobufError
 from google.protobuf.message import Message
 
 from fabric.base.errors import ConfigError, InvalidEntity, Violation, suggestion
 from fabric.base.text import decode
 from fabric.contracts.failures import printable
-from fabric.contracts.rules import MAX_DEPTH, TOO_DEEP, invalid
+from fabric.contracts.json_shape import Shape
+from fabric.contracts.nesting import MAX_DEPTH, TOO_DEEP, is_depth_error
+from fabric.contracts.rules import MAX_VIOLATIONS, invalid
 from fabric.contracts.schema import schema_of
 
 M = TypeVar("M", bound=Message)
 
-_PARSE_ERRORS = (json_format.Error, ValueError, TypeError, AttributeError, KeyError, OverflowError)
+# protobuf lets all of these out, for one bad value or another.
+_ERRORS = (
+    json_format.Error,
+    ProtobufError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    KeyError,
+    OverflowError,
+    RecursionError,
+)
 
 
 def from_json(type: type[M], text: str | bytes) -> M:
     """Parse proto3 JSON, with either spelling of each field's name. The type's rules are the gate's job."""
+    if not isinstance(text, str | bytes):
+        raise InvalidEntity(
+            f"Expected JSON text, and got a {text.__class__.__name__}.", remedy="Pass it as str or bytes."
+        )
     try:
         source = decode(text, "JSON") if isinstance(text, bytes) else text.lstrip("\ufeff")
     except ConfigError as error:
@@ -39,14 +66,15 @@ def from_data(type: type[M], data: object) -> M:
     descriptor: Any = getattr(type, "DESCRIPTOR", None)
     if not isinstance(descriptor, Descriptor) or isinstance(type, Message):
         raise ConfigError(f"{type!r} is not a message class.", remedy="Pass one such as `words.Document`.")
-    # protobuf's parser reads `[]` as an empty message, and names no field in many of its errors.
-    found = list(_misfits(descriptor, data, "", 0, try_values=False))
+    find_type = _Types(descriptor).FindMessageTypeByName
+    found = list(islice(Shape(find_type).misfits(descriptor, data), MAX_VIOLATIONS))
     if not found:
         try:
             return _parse(type(), data)
-        except (*_PARSE_ERRORS, RecursionError) as error:
-            found = list(_misfits(descriptor, data, "", 0, try_values=True)) or [_bad_value("", error)]
-    raise invalid(f"JSON for {descriptor.full_name}", found[:100])
+        except _ERRORS as error:
+            found = list(islice(Shape(find_type, _try_alone).misfits(descriptor, data), MAX_VIOLATIONS))
+            found = found or [_bad_value("", error)]
+    raise invalid(f"JSON for {descriptor.full_name}", found)
 
 
 def to_json(message: Message) -> str:
@@ -56,10 +84,14 @@ def to_json(message: Message) -> str:
 
 def to_data(message: Message) -> Any:
     schema = schema_of(message)
+    if schema.rules.too_deep(message):
+        raise invalid(schema.type_name, [TOO_DEEP])
+    types: Any = _Types(schema.descriptor)
     try:
-        return json_format.MessageToDict(message, descriptor_pool=schema.descriptor.file.pool)
-    except (*_PARSE_ERRORS, RecursionError) as error:
-        raise invalid(schema.type_name, [Violation("", "json", f"has no JSON form: {error}")]) from None
+        return json_format.MessageToDict(message, descriptor_pool=types)
+    except _ERRORS as error:
+        broken = TOO_DEEP if is_depth_error(error) else Violation("", "json", f"has no JSON form: {error}")
+        raise invalid(schema.type_name, [broken]) from None
 
 
 def syntax_error(error: ValueError | RecursionError) -> InvalidEntity:
@@ -83,67 +115,36 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 JSON_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
+class _Types:
+    """Stands in for a pool, so that an `Any` may hold a generated or well-known type from outside it."""
+
+    def __init__(self, near: Descriptor) -> None:
+        self._pool = near.file.pool
+
+    def FindMessageTypeByName(self, name: str) -> Any:  # noqa: N802
+        try:
+            return self._pool.FindMessageTypeByName(name)
+        except KeyError:
+            return descriptor_pool.Default().FindMessageTypeByName(name)
+
+
 def _parse(message: M, data: Any) -> M:
-    pool: Any = message.DESCRIPTOR.file.pool
-    return json_format.ParseDict(data, message, descriptor_pool=pool, max_recursion_depth=MAX_DEPTH + 1)
+    descriptor: Any = message.DESCRIPTOR
+    types: Any = _Types(descriptor)
+    return json_format.ParseDict(data, message, descriptor_pool=types, max_recursion_depth=MAX_DEPTH + 1)
 
 
-def _misfits(
-    message: Descriptor, data: Any, path: str, depth: int, *, try_values: bool
-) -> Iterator[Violation]:
-    """What in `data` does not fit the message: its shape and, if asked, each value by itself."""
-    if _has_own_json_form(message):
-        return
-    if depth > MAX_DEPTH:
-        yield TOO_DEEP
-        return
-    if not isinstance(data, dict):
-        yield Violation(path, "json-type", f"must be an object, as it is a {message.full_name}")
-        return
-    fields = {spelling: field for field in message.fields for spelling in (field.name, field.json_name)}
-    seen: set[str] = set()
-    for key, value in data.items():
-        field = fields.get(key)
-        here = f"{path}.".lstrip(".") + (field.name if field else printable(key, 100))
-        if field is None:
-            if not key.startswith("["):  # An extension, which the parser looks up.
-                hint = suggestion(key[:100], message.fields_by_name)
-                yield Violation(
-                    here, "unknown-field", f"{message.full_name} has no such field. {hint}".strip()
-                )
-        elif field.name in seen:
-            yield Violation(here, "json-repeated", "is given twice, once in each spelling")
-        elif inner := list(_nested(field, value, here)):
-            seen.add(field.name)
-            for place, type, item in inner:
-                yield from _misfits(type, item, place, depth + 1, try_values=try_values)
-        else:
-            seen.add(field.name)
-            try:
-                if try_values:
-                    _parse(message_factory.GetMessageClass(message)(), {key: value})
-            except _PARSE_ERRORS as error:
-                yield _bad_value(here, error)
+def _try_alone(field: Any, value: Any, path: str) -> Iterator[Violation]:
+    try:
+        _parse(message_factory.GetMessageClass(field.containing_type)(), {field.name: value})
+    except _ERRORS as error:
+        names = field.enum_type.values_by_name if field.enum_type else ()
+        yield _bad_value(path, error, suggestion(str(value)[:100], names) if names else "")
 
 
-def _nested(field: FieldDescriptor, value: Any, path: str) -> Iterator[tuple[str, Descriptor, Any]]:
-    """The messages within a field's value that are written as plain objects."""
-    type = field.message_type
-    if type is None or value is None or _has_own_json_form(type):
-        return
-    if type.GetOptions().map_entry:
-        held = type.fields_by_name["value"].message_type
-        if held and not _has_own_json_form(held) and isinstance(value, dict):
-            yield from ((f"{path}[{key!r}]", held, item) for key, item in value.items())
-    elif not field.is_repeated:
-        yield path, type, value
-    elif isinstance(value, list):
-        yield from ((f"{path}[{index}]", type, item) for index, item in enumerate(value))
-
-
-def _has_own_json_form(message: Descriptor) -> bool:
-    return bool(message.file.package == "google.protobuf")
-
-
-def _bad_value(path: str, error: BaseException) -> Violation:
-    return Violation(path, "json-value", printable(str(error).splitlines()[0].rstrip("."), 300))
+def _bad_value(path: str, error: BaseException, hint: str = "") -> Violation:
+    if is_depth_error(error):
+        return TOO_DEEP
+    # The parser's own idea of the place is dropped, since `path` has it right.
+    cause = re.sub(r"^(Failed to parse \w+ field: )+| at \w+\.\S+$", "", str(error).partition("\n")[0])
+    return Violation(path, "json-value", ". ".join(filter(None, (printable(cause.rstrip("."), 300), hint))))

@@ -5,7 +5,7 @@ protovalidate passes an out-of-range time and never opens an `Any`, so both are 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,17 +14,18 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 
 from fabric.base.errors import InvalidEntity, Violation
-from fabric.contracts.fingerprint import closure
+from fabric.contracts import nesting
+from fabric.contracts.descriptors import closure, types_within
+from fabric.contracts.nesting import ANY, DURATION, MAX_DEPTH, TIMESTAMP, TOO_DEEP, Part, walk
 
 if TYPE_CHECKING:
     import protovalidate
 
-MAX_DEPTH = 100
-"""Levels of nested messages. protobuf's parsers stop here too."""
-TOO_DEEP = Violation("", "max-depth", f"messages nest more than {MAX_DEPTH} levels deep, which is the limit")
+MAX_VIOLATIONS = 100
+PARSE_ERRORS = (DecodeError, UnicodeDecodeError)
 
-_TIMESTAMP, _DURATION, _ANY = (f"google.protobuf.{name}" for name in ("Timestamp", "Duration", "Any"))
-_MAX_VIOLATIONS = 100
+# protovalidate finds these mistakes only as it evaluates a rule, though no message is to blame for them.
+_MISTAKE = re.compile(r"no_such_field|No value with name|unexpected type|No matching overloads(?!.*null)")
 
 
 class Rules:
@@ -35,74 +36,47 @@ class Rules:
         self._files = {file.name for file in closure(descriptor.file, with_standard=True)}
         annotated = "buf/validate/validate.proto" in self._files
         self._validator = _validator_for(descriptor.file.pool) if annotated else None
-        reachable = _reachable(descriptor)
-        self._inspect = any(type.full_name in (_TIMESTAMP, _DURATION, _ANY) for type in reachable)
-        self._recursive = any(type in _reachable(child) for type in reachable for child in _children(type))
+        self._inspect = nesting.has_times_or_any(descriptor)
+        self._unbounded = nesting.is_unbounded(descriptor)
+        self._has_required = any(
+            field.is_required for type in (descriptor, *types_within(descriptor)) for field in type.fields
+        )
 
-    def violations(self, message: Message, depth: int = 0) -> list[Violation]:
-        # Times come first, because a rule that compares an impossible one has no meaning.
-        found = self._unseen_by_rules(message, depth) if self._inspect else []
-        return (found or self.annotated_violations(message))[:_MAX_VIOLATIONS]
+    def violations(self, message: Message) -> list[Violation]:
+        if not self._inspect:
+            return self.annotated_violations(message)
+        found: list[Violation] = []
+        pending: list[Part] = [("", 0, message)]
+        while pending and len(found) < MAX_VIOLATIONS:
+            path, depth, message = pending.pop()
+            unseen, unpacked = self._unseen_by_rules(message, path, depth)
+            pending += reversed(unpacked)
+            # Times come first, because a rule that compares an impossible one has no meaning.
+            found += unseen or (
+                each._replace(field=".".join(filter(None, (path, each.field))))
+                for each in rules_for(message.DESCRIPTOR).annotated_violations(message)
+            )
+        return found[:MAX_VIOLATIONS]
 
     def annotated_violations(self, message: Message) -> list[Violation]:
-        """The `buf.validate` rules alone, for a caller that checks times and `Any` itself."""
-        if self._validator is None:
-            return []
+        """What the `.proto` states, for a caller that checks times and `Any` itself."""
+        found: list[Violation] = []
+        if self._has_required:
+            missing = message.FindInitializationErrors()  # type: ignore[attr-defined]
+            found += (Violation(path, "required", "value is required") for path in missing[:MAX_VIOLATIONS])
         try:
-            broken = self._validator.collect_violations(message)
+            if self._validator is not None and (broken := self._validator.collect_violations(message)):
+                found += map(_violation, broken[: MAX_VIOLATIONS - len(found)])
         except _rule_errors() as error:
-            return [Violation("", "rule-error", f"a rule could not be evaluated: {error}")]
-        return [_violation(each) for each in broken] if broken else []
+            found.append(Violation("", "rule-error", f"a rule could not be evaluated: {error}"))
+        return found
 
     def too_deep(self, message: Message) -> bool:
         """Ask this before serializing, which overflows the C stack on a deep enough message."""
-        return self._recursive and any(depth > MAX_DEPTH for _, depth, _ in _walk(message, 0))
+        return self._unbounded and any(depth > MAX_DEPTH for _, depth, _ in walk(message))
 
-    def unpacked(self, message: Message) -> list[tuple[Any, Message]]:
-        """Each `Any` in a valid message that holds one of the schema's types, with its content."""
-        packed = (part for _, _, part in _walk(message, 0) if part.DESCRIPTOR.full_name == _ANY)
-        return [(each, inner) for each in packed if (inner := self._unpack(each)) is not None]
-
-    def compilation_error(self) -> str | None:
-        """Why this type's rules cannot be used at all, if so."""
-        if self._validator is not None:
-            compilation_error, evaluation_error = _rule_errors()
-            try:
-                self._validator.collect_violations(message_factory.GetMessageClass(self._descriptor)())
-            except compilation_error as error:
-                return str(error)
-            except evaluation_error:
-                pass  # The empty message is at fault, and not the rule.
-        return None
-
-    def _unseen_by_rules(self, message: Message, depth: int) -> list[Violation]:
-        found: list[Violation] = []
-        for path, level, part in _walk(message, depth):
-            name = part.DESCRIPTOR.full_name
-            if level > MAX_DEPTH:
-                return [TOO_DEEP]
-            if name == _TIMESTAMP:
-                found += timestamp_violations(path, part)
-            elif name == _DURATION:
-                found += _duration_violations(path, part)
-            elif name == _ANY:
-                found += self._packed_violations(path, part, level)
-        return found
-
-    def _packed_violations(self, path: str, packed: Any, depth: int) -> list[Violation]:
-        try:
-            inner = self._unpack(packed)
-        except DecodeError:
-            return [Violation(path, "any-parse", f"does not hold a valid {packed.TypeName()}")]
-        if inner is None:
-            return []
-        return [
-            each._replace(field=".".join(filter(None, (path, each.field))))
-            for each in rules_for(inner.DESCRIPTOR).violations(inner, depth + 1)
-        ]
-
-    def _unpack(self, packed: Any) -> Message | None:
-        """A type from outside the schema's own files stays opaque, so that all nodes judge it alike."""
+    def unpack(self, packed: Any) -> Message | None:
+        """An `Any`'s content. A type from outside the schema's files stays opaque, on every node alike."""
         try:
             descriptor = self._descriptor.file.pool.FindMessageTypeByName(packed.TypeName())
         except KeyError:
@@ -112,6 +86,38 @@ class Rules:
         inner: Message = message_factory.GetMessageClass(descriptor).FromString(packed.value)
         return inner
 
+    def mistake(self) -> str | None:
+        """Why this type's rules cannot be used at all, as far as its empty message shows."""
+        if self._validator is not None:
+            compilation_error, evaluation_error, _ = _rule_errors()
+            try:
+                self._validator.collect_violations(message_factory.GetMessageClass(self._descriptor)())
+            except (compilation_error, evaluation_error) as error:
+                if isinstance(error, compilation_error) or _MISTAKE.search(str(error)):
+                    return str(error).partition("\n")[0]
+        return None
+
+    def _unseen_by_rules(self, message: Message, path: str, depth: int) -> tuple[list[Violation], list[Part]]:
+        """What is wrong with the message's times and depth, and what its `Any`s hold."""
+        found: list[Violation] = []
+        unpacked: list[Part] = []
+        for here, level, part in walk(message, path, depth):
+            name = part.DESCRIPTOR.full_name
+            if level > MAX_DEPTH:
+                return [TOO_DEEP], []
+            if name == TIMESTAMP:
+                found += timestamp_violations(here, part)
+            elif name == DURATION:
+                found += _duration_violations(here, part)
+            elif name == ANY:
+                try:
+                    if (inner := self.unpack(part)) is not None:
+                        unpacked.append((here, level + 1, inner))
+                except PARSE_ERRORS as error:
+                    garbled = Violation(here, "any-parse", f"does not hold a valid {part.TypeName()}")
+                    found.append(TOO_DEEP if nesting.is_depth_error(error) else garbled)
+        return found, unpacked
+
 
 rules_for = cache(Rules)
 
@@ -119,7 +125,8 @@ rules_for = cache(Rules)
 def validate(message: Message) -> None:
     """Raise `InvalidEntity` with every rule that the message breaks."""
     descriptor: Any = message.DESCRIPTOR
-    if found := rules_for(descriptor).violations(message):
+    rules = rules_for(descriptor)
+    if found := [TOO_DEEP] if rules.too_deep(message) else rules.violations(message):
         raise invalid(descriptor.full_name, found)
 
 
@@ -156,7 +163,8 @@ def _validator_for(pool: object) -> protovalidate.Validator:
 def _rule_errors() -> tuple[type[Exception], ...]:
     import protovalidate
 
-    return protovalidate.CompilationError, protovalidate.EvaluationError
+    # A TypeError is proto2 text that is not UTF-8.
+    return protovalidate.CompilationError, protovalidate.EvaluationError, TypeError
 
 
 def _violation(broken: protovalidate.Violation) -> Violation:
@@ -166,39 +174,3 @@ def _violation(broken: protovalidate.Violation) -> Violation:
         for step in (report.field.elements if report.field else ())
     ]
     return Violation(".".join(steps), report.rule_id, report.message or "breaks this rule")
-
-
-def _children(descriptor: Descriptor) -> Iterator[Descriptor]:
-    return (field.message_type for field in descriptor.fields if field.message_type)
-
-
-@cache
-def _reachable(descriptor: Descriptor) -> frozenset[Descriptor]:
-    """The type itself, and every type that can occur inside it."""
-    seen, pending = {descriptor}, [descriptor]
-    while pending:
-        fresh = set(_children(pending.pop())) - seen
-        seen |= fresh
-        pending += fresh
-    return frozenset(seen)
-
-
-def _walk(root: Message, depth: int) -> Iterator[tuple[str, int, Any]]:
-    """Each message in `root`, with its path and depth. It uses no recursion, and stops past the limit."""
-    pending: list[tuple[str, int, Any]] = [("", depth, root)]
-    while pending:
-        path, level, message = pending.pop()
-        yield path, level, message
-        if level > MAX_DEPTH:
-            return
-        for field, value in reversed(message.ListFields()):
-            if field.message_type is None:
-                continue
-            here = f"{path}.{field.name}" if path else field.name
-            if not field.is_repeated:
-                pending.append((here, level + 1, value))
-            elif not field.message_type.GetOptions().map_entry:
-                pending += ((f"{here}[{index}]", level + 1, item) for index, item in enumerate(value))
-            elif field.message_type.fields_by_name["value"].message_type:
-                # A map's entry is a message of its own on the wire.
-                pending += ((f"{here}[{key!r}]", level + 2, item) for key, item in value.items())

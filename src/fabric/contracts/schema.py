@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from google.protobuf.message import DecodeError, EncodeError, Message
+from google.protobuf.message import EncodeError, Message
 
 from fabric.base.errors import ConfigError, InvalidEntity, Violation
 from fabric.contracts import pb, pools
+from fabric.contracts.descriptors import closure, source_of
 from fabric.contracts.fingerprint import fingerprint
-from fabric.contracts.rules import TOO_DEEP, invalid, rules_for
+from fabric.contracts.nesting import ANY, MAX_DEPTH, TOO_DEEP, is_depth_error, walk
+from fabric.contracts.rules import PARSE_ERRORS, invalid, rules_for
 
 
 class Schema:
     """`identity` is the type's name and fingerprint. Two classes with one identity are interchangeable."""
 
     def __init__(self, descriptor: Descriptor) -> None:
-        if not descriptor.file.package:
-            raise ConfigError(
-                f"{descriptor.file.name} has no package, so '{descriptor.full_name}' has no full name.",
-                remedy="Add a line such as `package acme.v1;` to it.",
-            )
+        _check_usable(descriptor)
         self.descriptor = descriptor
         self.type_name: str = descriptor.full_name
         self.fingerprint = fingerprint(descriptor.file)
@@ -48,16 +47,25 @@ class Schema:
     def parse(self, data: bytes) -> Message:
         try:
             return self.message_class.FromString(data)
-        except DecodeError as error:
-            broken = TOO_DEEP if "MaxDepth" in str(error) else Violation("", "parse", str(error))
+        except PARSE_ERRORS as error:
+            broken = TOO_DEEP if is_depth_error(error) else Violation("", "parse", str(error))
             raise invalid(self.type_name, [broken]) from None
 
     def same_content(self, one: bytes, other: bytes) -> bool:
         """Whether two serializations hold one message, although the order of a map's entries varies."""
-        return one == other or _normalized(self.parse(one)) == _normalized(self.parse(other))
+        return one == other or self._normalized(self.parse(one)) == self._normalized(self.parse(other))
 
     def dump(self) -> bytes:
         return pools.dump(self.descriptor.file)
+
+    def _normalized(self, message: Message, depth: int = 0) -> bytes:
+        """An `Any` that the gate would refuse is compared as it is."""
+        for _, level, part in list(walk(message, depth=depth)):
+            if part.DESCRIPTOR.full_name == ANY and level < MAX_DEPTH:
+                with suppress(*PARSE_ERRORS):
+                    if (inner := self.rules.unpack(part)) is not None:
+                        part.value = self._normalized(inner, level + 1)
+        return message.SerializePartialToString(deterministic=True)
 
 
 schema_for = cache(Schema)
@@ -81,7 +89,15 @@ def load_schema(type_name: str, dumped: bytes) -> Schema:
     return schema_for(file.pool.FindMessageTypeByName(type_name))
 
 
-def _normalized(message: Message) -> bytes:
-    for packed, inner in rules_for(message.DESCRIPTOR).unpacked(message):
-        packed.value = _normalized(inner)
-    return message.SerializeToString(deterministic=True)
+def _check_usable(descriptor: Descriptor) -> None:
+    if not descriptor.file.package:
+        raise ConfigError(
+            f"{descriptor.file.name} has no package, so '{descriptor.full_name}' has no full name.",
+            remedy="Add a line such as `package acme.v1;` to it.",
+        )
+    for file in closure(descriptor.file):
+        if hidden := source_of(file).option_dependency:
+            raise ConfigError(
+                f'{file.name} has `import option "{hidden[0]}"`, which hides rules and options at run time.',
+                remedy="Make it a plain import.",
+            )

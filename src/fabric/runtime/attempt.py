@@ -85,7 +85,7 @@ class Attempt:
                 and (other := schema_of(value)).identity != schema.identity
             ):
                 return retries.bad_result(name, f"a {other}, but declares {schema}.")
-            return self._mesh.gate.admit_result(value, schema)
+            return self._mesh.gate.admit_message(value, schema)
         except InvalidEntity as refusal:
             return retries.bad_result(name, f"a {schema.type_name} that is not valid:", refusal)
         except FabricError:

@@ -96,7 +96,7 @@ async def _progress(mesh: Mesh, report: Report, fraction: float | None) -> pb.Pr
         progress.text = report.encode(errors="backslashreplace").decode()
     elif isinstance(report, Message):
         schema = schema_of(report)
-        progress.message.CopyFrom(mesh.gate.admit_result(report, schema))
+        progress.message.CopyFrom(mesh.gate.admit_message(report, schema))
         await mesh.persist(lambda: mesh.catalog.save_schema(schema))
     elif isinstance(report, Mapping):
         try:

@@ -1,0 +1,68 @@
+# Every setting, at its default. Copy this to fabric.yaml in your project, and keep what you change.
+#
+# Arguments beat the environment, which beats .env, which beats this file. A setting's variable is its name in
+# capitals: FABRIC_NAMESPACE, FABRIC_LEASE__TTL. A duration is seconds, or has a unit: 250ms, 5s, 10m, 2h, 7d.
+# A relative path starts at this file. A setting with no value keeps its default.
+
+# Meshes with different namespaces see nothing of each other.
+namespace: solace-agent-mesh
+
+# The start of this node's id.
+identity: node
+
+# Holds the store, the blobs and the key. Default: .fabric in the repository's main worktree, or in the
+# current folder outside git.
+state_dir:
+
+broker:
+  # Default: memory://, which the processes of one state folder share.
+  url:
+
+store:
+  # A path, or sqlite:///an/absolute/path. Default: fabric.db in the state folder.
+  url:
+
+blobs:
+  # A path, or file:///an/absolute/path. Default: blobs in the state folder.
+  url:
+
+cluster:
+  # Names the directory's log.
+  id: default
+
+# Seals what is stored: the base64 of 32 bytes. Prefer FABRIC_KEY to writing it here.
+# Default: a key made on the first run, and kept in the state folder.
+key:
+
+# Keys that still open stored data, after the key was changed.
+old_keys: []
+
+# A worker runs processors. One of the nodes with the directory role keeps the directory's log.
+roles: [worker, directory]
+
+lease:
+  # How often a process says that it is alive.
+  renew: 5s
+  # How long it may be silent before others take over its work. At least 2.5 times renew, and at most 5m.
+  ttl: 15s
+  # A process that holds work, and whose event loop is blocked this long, exits.
+  max_stall: 5m
+
+retry:
+  # How many failures end an entity, unless its processor sets max_attempts.
+  max_attempts: 5
+  # The wait after a first failure. It doubles with each further one, with jitter, up to max_backoff.
+  backoff: 1s
+  max_backoff: 1m
+
+# How long an entity and its outcome are kept after its ending.
+retention: 7d
+
+# How often each processor's health check runs.
+health_interval: 1s
+
+# How long running handlers get when a node leaves. What is unfinished runs again later.
+shutdown_grace: 10s
+
+# The largest request or result: 8 MiB. At most 9 MiB.
+max_payload_bytes: 8388608

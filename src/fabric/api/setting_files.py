@@ -1,0 +1,79 @@
+"""Reads `fabric.yaml` and `.env`. Both may hold secrets, so no error quotes them or chains one that does."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from dotenv.parser import parse_stream
+
+from fabric.base.errors import ConfigError
+from fabric.base.text import read_text
+
+
+def nearest(*names: str) -> Path | None:
+    """In the current folder or, inside a repository, in a folder above it."""
+    folders = [Path.cwd(), *Path.cwd().parents]
+    top = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    return next(
+        (path for folder in folders[: top + 1] for name in names if (path := folder / name).is_file()), None
+    )
+
+
+def read_yaml(path: Path) -> Mapping[str, Any]:
+    try:
+        document = yaml.load(read_text(path), _Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        complaint = _complaint(error, path)
+    else:
+        if isinstance(document, dict | None):
+            return document or {}
+        raise ConfigError(f"{path} holds no settings.", remedy="Write one `name: value` on each line.")
+    raise ConfigError(complaint, remedy="Correct it. A value that holds punctuation may need quotes.")
+
+
+def read_dotenv(path: Path, prefix: str) -> dict[str, str]:
+    """A line without the prefix belongs to another program, and may be anything."""
+    variables = {}
+    for binding in parse_stream(io.StringIO(read_text(path))):
+        text = binding.original.string
+        if binding.key and binding.value is not None:
+            variables[binding.key] = binding.value
+        elif (binding.error or binding.key) and re.search(rf"\b{prefix}", text, re.IGNORECASE):
+            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise ConfigError(f"{path}:{line}: this line cannot be read.", remedy="Write it as NAME=value.")
+    return variables
+
+
+def quoted(name: object) -> str:
+    """A name, for an error. Without its separator a name runs into its value, which may be a secret."""
+    return f"'{name}'" if re.fullmatch(r"[\w. -]{1,40}", str(name)) else "A malformed name"
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves each scalar as text for its setting to interpret, so a namespace `no` or `010` stays so."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"{quoted(key.value)} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value.lower() in ("", "~", "null") else node.value
+
+
+def _complaint(error: Exception, path: Path) -> str:
+    mark = getattr(error, "problem_mark", None)
+    cause = getattr(error, "problem", None) or getattr(error, "reason", "it nests too deeply")
+    # A value that starts with `*` or `!` is taken for an alias or a tag, which the parser names.
+    cause = re.sub(r"(alias|handle) .*", r"\1", cause)
+    return f"{f'{path}:{mark.line + 1}' if mark else path}: this is not valid YAML: {cause}."
