@@ -38,7 +38,7 @@ class Parts:
 async def open_parts(settings: Settings) -> AsyncIterator[Parts]:
     # All that can be refused is refused before anything is written.
     folder = folder_of(settings)
-    store_path = _local_path(settings.store.url, "store", "sqlite") or folder / "fabric.db"
+    store_path = store_path_of(settings)
     blobs_path = _local_path(settings.blobs.url, "blobs", "file") or folder / "blobs"
     if settings.broker.url not in ("", "memory://"):
         raise _unsupported(settings.broker.url, "broker", "memory://")
@@ -61,6 +61,10 @@ async def open_parts(settings: Settings) -> AsyncIterator[Parts]:
 
 def folder_of(settings: Settings) -> Path:
     return (settings.state_dir or state_folder.default_state_folder(Path.cwd())).absolute()
+
+
+def store_path_of(settings: Settings) -> Path:
+    return _local_path(settings.store.url, "store", "sqlite") or folder_of(settings) / "fabric.db"
 
 
 def _local_path(url: str, part: str, scheme: str) -> Path | None:

@@ -153,6 +153,12 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing if none is near."""
     by_folded = {name.casefold(): name for name in known}
     folded = wrong.casefold()
-    near = [name for name in by_folded if name.rpartition(".")[2] == folded.rpartition(".")[2]]
+    # In a dotted name the last part says the most, so the rest only decides between equals.
+    endings = difflib.get_close_matches(_last(folded), set(map(_last, by_folded)), n=1)
+    near = [name for name in by_folded if _last(name) in endings]
     near = difflib.get_close_matches(folded, near or by_folded, n=1, cutoff=0 if near else 0.6)
     return f"Did you mean '{by_folded[near[0]]}'?" if near else ""
+
+
+def _last(name: str) -> str:
+    return name.rpartition(".")[2]

@@ -82,13 +82,15 @@ def to_json(message: Message) -> str:
     return json.dumps(to_data(message), ensure_ascii=False)
 
 
-def to_data(message: Message) -> Any:
+def to_data(message: Message, *, with_defaults: bool = False) -> Any:
     schema = schema_of(message)
     if schema.rules.too_deep(message):
         raise invalid(schema.type_name, [TOO_DEEP])
     types: Any = _Types(schema.descriptor)
     try:
-        return json_format.MessageToDict(message, descriptor_pool=types)
+        return json_format.MessageToDict(
+            message, descriptor_pool=types, always_print_fields_with_no_presence=with_defaults
+        )
     except _ERRORS as error:
         broken = TOO_DEEP if is_depth_error(error) else Violation("", "json", f"has no JSON form: {error}")
         raise invalid(schema.type_name, [broken]) from None

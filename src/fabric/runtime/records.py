@@ -68,6 +68,11 @@ class Records:
             for seq, attempt, report in rows
         ]
 
+    async def last_report(self, entity: Entity) -> int:
+        """The number of its latest progress report, or 0."""
+        rows = await self._read("SELECT max(seq) FROM progress WHERE entity = :entity", entity=entity.seq)
+        return rows[0][0] or 0
+
     async def ended_among(self, owner: str, ids: Sequence[str]) -> list[str]:
         """Those of at most a page of ids that have an ending."""
         names = {f"id{number}": id for number, id in enumerate(ids)}

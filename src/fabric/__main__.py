@@ -1,0 +1,3 @@
+from fabric.fronts.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""The `fabric` command."""
+
+from __future__ import annotations
+
+import typer
+
+from fabric.fronts.cli import dead, demo, entities, init, nodes, run, schema, submit
+from fabric.fronts.cli.commands import command, root
+
+
+def main() -> None:
+    program = _group("Typed, durable work between agents and services. `fabric demo` shows it.")
+    program.callback()(root)
+    for function in (
+        demo.demo,
+        init.init,
+        run.run,
+        submit.submit,
+        entities.status,
+        entities.cancel,
+        nodes.nodes,
+    ):
+        program.command()(command(function))
+
+    letters = _group("List, show and redrive dead letters.")
+    letters.command("list")(command(dead.list_))
+    letters.command()(command(dead.show))
+    letters.command()(command(dead.redrive))
+    program.add_typer(letters, name="dead")
+
+    schemas = _group("Identify and compare the versions of a contract.")
+    schemas.command()(command(schema.fingerprint))
+    schemas.command()(command(schema.diff))
+    program.add_typer(schemas, name="schema")
+
+    program(prog_name="fabric")
+
+
+def _group(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )

@@ -1,0 +1,85 @@
+"""`fabric dead list`, `show` and `redrive`"""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from fabric.api.node import Node
+from fabric.base.errors import FabricError
+from fabric.fronts import actions
+from fabric.fronts.actions import Data
+from fabric.fronts.cli.entities import Id, local_time, print_status
+from fabric.fronts.cli.invocation import Invocation
+
+Reason = Annotated[
+    str | None, typer.Option("--reason", metavar="REASON", help="Only those with this reason.")
+]
+Processor = Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this processor.")]
+
+
+def list_(cli: Invocation, reason: Reason = None, processor: Processor = None) -> None:
+    """List dead letters, oldest first."""
+    letters = cli.ask(lambda node: actions.dead_letters(node, reason, processor))
+    if cli.printer.as_json:
+        cli.printer.json(letters)
+    elif letters:
+        cli.printer.table(("id", "ended", "processor", "reason", "redriven", "detail"), map(_row, letters))
+    else:
+        cli.printer.line("No dead letter matches." if reason or processor else "There are no dead letters.")
+
+
+def show(cli: Invocation, id: Id) -> None:
+    """Show a dead letter with its request, and what its handler raised."""
+    print_status(cli.printer, cli.ask(lambda node: actions.dead_letter(node, id)))
+
+
+def redrive(
+    cli: Invocation,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The dead letters.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All that have not been redriven.")] = False,
+    reason: Reason = None,
+    processor: Processor = None,
+    to: Annotated[str | None, typer.Option(metavar="NAME", help="Send them to this processor.")] = None,
+) -> None:
+    """Submit dead letters again, each as a new entity. Repeating this gives the same ones."""
+    if bool(ids) == everything or (ids and (reason or processor)):
+        raise typer.BadParameter("give either ids, or --all with any of --reason and --processor.")
+    printer = cli.printer
+
+    async def redrive_each(node: Node) -> bool:
+        letters = [] if ids else await actions.dead_letters(node, reason, processor)
+        chosen = ids or [each["id"] for each in letters if not each["redriven_as"]]
+        if not chosen:
+            printer.note("There is nothing to redrive.")
+        return all([await redrive_one(node, id) for id in chosen])
+
+    async def redrive_one(node: Node, id: str) -> bool:
+        try:
+            new = await actions.redrive(node, id, to)
+        except FabricError as error:
+            printer.note(f"Error: {id} is not redriven. {error}")
+            if printer.as_json:
+                printer.json({"redrive_of": id, **actions.error_data(error)})
+            return False
+        if printer.as_json:
+            printer.json(new)
+        else:
+            printer.line(f"{new['redrive_of']} is redriven as {new['id']}, which is {new['state']}.")
+        return True
+
+    if not cli.ask(redrive_each):
+        raise typer.Exit(1)
+
+
+def _row(letter: Data) -> tuple[str, ...]:
+    return (
+        letter["id"],
+        local_time(letter["ended_at"]),
+        letter["processor"],
+        letter["reason"],
+        "yes" if letter["redriven_as"] else "no",
+        textwrap.shorten(letter["detail"], 100, placeholder="..."),
+    )

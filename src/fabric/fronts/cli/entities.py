@@ -1,0 +1,80 @@
+"""`fabric status` and `fabric cancel`"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from fabric.base.errors import FabricError, Violation
+from fabric.fronts import actions
+from fabric.fronts.actions import Data
+from fabric.fronts.cli.invocation import Invocation
+from fabric.fronts.cli.printing import Printer
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The entity's UUID, or the text that it was given.")]
+
+
+def status(cli: Invocation, id: Id) -> None:
+    """Show where an entity stands and why, and its result."""
+    print_status(cli.printer, cli.ask(lambda node: actions.status(node, id)))
+
+
+def cancel(cli: Invocation, id: Id) -> None:
+    """End an entity that is queued, waiting or running."""
+    data = cli.ask(lambda node: actions.cancel(node, id))
+    if cli.printer.as_json:
+        cli.printer.json(data)
+    else:
+        cli.printer.line(f"Entity {data['id']} is cancelled.")
+
+
+def print_status(printer: Printer, data: Data) -> None:
+    if printer.as_json:
+        printer.json(data)
+        return
+    printer.fields(
+        {
+            **{name: data[name] for name in ("id", "state", "reason", "detail")},
+            "type": data["type_name"],
+            **{name: data[name] for name in ("fingerprint", "processor", "node")},
+            "attempt": data["attempt"] or None,
+            "failures": data["failures"] or None,
+            "created": local_time(data["created_at"]),
+            "deadline": local_time(data["deadline"]),
+            "next retry": local_time(data["retry_at"]),
+            "ended": local_time(data["ended_at"]),
+            "redrive of": data["redrive_of"],
+            "redriven as": data["redriven_as"],
+            "progress": data.get("progress") and describe_progress(printer, data["progress"]),
+            **{
+                name: printer.as_text(data[name])
+                for name in ("request", "result")
+                if data.get(name) is not None
+            },
+            "bytes (base64)": data.get("request_base64"),
+            "raised": (data["error"] or {}).get("details", {}).get("traceback"),
+        }
+    )
+
+
+def describe_progress(printer: Printer, event: Data) -> str:
+    share = "" if event["fraction"] is None else f"{event['fraction']:.0%}"
+    data = "" if event["data"] is None else printer.as_text(event["data"])
+    return " ".join(filter(None, (share, event["text"], data)))
+
+
+def describe_error(data: Data) -> str:
+    violations = [Violation(**each) for each in data.get("violations", ())]
+    return str(FabricError(data["message"], remedy=data.get("remedy", ""), violations=violations))
+
+
+def local_time(instant: str | None) -> str:
+    """UTC, if the local time would be past the year 9999."""
+    if instant is None:
+        return ""
+    try:
+        return f"{datetime.fromisoformat(instant).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    except (OverflowError, ValueError):
+        return instant

@@ -1,0 +1,103 @@
+"""One run of a command: its settings, its node, its log and its signals."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fabric.api.app import App
+from fabric.api.assembly import open_node
+from fabric.api.node import Node
+from fabric.api.parts import open_parts, store_path_of
+from fabric.api.settings import Service, Settings
+from fabric.api.sources import load_settings
+from fabric.fronts.cli.printing import LogHandler, Printer
+
+T = TypeVar("T")
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupted(Exception):
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    printer: Printer
+    config: Path | None
+    namespace: str | None
+    state_dir: Path | None
+    debug: bool
+
+    def settings(self, **arguments: Any) -> Settings:
+        given = {"namespace": self.namespace, "state_dir": self.state_dir, **arguments}
+        return load_settings(self.config, given)
+
+    @asynccontextmanager
+    async def node(self, settings: Settings, apps: Sequence[App] = ()) -> AsyncIterator[Node]:
+        async with open_parts(settings) as parts, open_node(settings, parts, apps) as node:
+            yield node
+
+    @asynccontextmanager
+    async def visit(self) -> AsyncIterator[Node]:
+        """A node that plays no role. Where there is no store, it sees an empty one and leaves none behind."""
+        settings = self.settings(identity="cli", roles=())
+        with ExitStack() as stack:
+            if _is_absent(path := store_path_of(settings)):
+                self.printer.note(f"Nothing has run here yet: there is no store at {path}.")
+                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fabric-")))
+                empty = {"state_dir": scratch, "store": Service(), "blobs": Service()}
+                settings = settings.model_copy(update=empty)
+            async with self.node(settings) as node:
+                yield node
+
+    def ask(self, question: Callable[[Node], Awaitable[T]]) -> T:
+        async def visit() -> T:
+            async with self.visit() as node:
+                return await question(node)
+
+        return self.run(visit())
+
+    def run(self, main: Coroutine[Any, Any, T], log_level: int = logging.WARNING) -> T:
+        """A first signal lets running handlers finish, a second hands their work back, and a third exits."""
+        # This changes nothing if an app has set up logging of its own.
+        logging.basicConfig(handlers=[LogHandler(self.printer, with_tracebacks=self.debug)])
+        logging.getLogger("fabric").setLevel(logging.DEBUG if self.debug else log_level)
+        received: list[int] = []
+
+        def interrupt(number: int, _: object) -> None:
+            received.append(number)
+            if len(received) >= 3:
+                os._exit(128 + number)
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+        with asyncio.Runner() as runner:
+            task = runner.get_loop().create_task(main)
+            # Not the loop's own handlers, since those never run while a handler blocks it.
+            previous = {number: signal.signal(number, interrupt) for number in _SIGNALS}
+            try:
+                return runner.get_loop().run_until_complete(task)
+            except asyncio.CancelledError:
+                raise Interrupted(received[0] if received else signal.SIGINT) from None
+            finally:
+                for number, handler in previous.items():
+                    signal.signal(number, handler)
+
+
+def _is_absent(path: Path) -> bool:
+    """A path that cannot be looked at is left for the store to explain."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

@@ -1,0 +1,116 @@
+"""Data goes to stdout, and all else to stderr. No text of a user's can act as markup or a control code."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from fabric.contracts.failures import printable
+from fabric.fronts.apps import blame
+
+Advance = Callable[[float | None, str], None]
+"""Takes the share done, from 0 to 1, if that is known, and a text."""
+
+
+class Printer:
+    def __init__(self, *, as_json: bool) -> None:
+        self.as_json = as_json
+        self.on_terminal = sys.stderr.isatty()
+        self._stdout = sys.stdout
+        self._under_bar = False
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+
+    def line(self, text: str = "") -> None:
+        # While a bar is drawn, what goes through `sys.stderr` is put above it.
+        print(_safe(text), file=sys.stderr if self._under_bar else self._stdout)
+
+    def note(self, text: str) -> None:
+        print(_safe(text), file=sys.stderr, flush=True)
+
+    def json(self, data: object) -> None:
+        self.line(self.as_text(data))
+
+    def as_text(self, data: object) -> str:
+        """JSON on one line. Accents stay readable unless something needs an escape."""
+        text = json.dumps(data, ensure_ascii=False)
+        return text if text.isprintable() and self._stdout.encoding.lower() == "utf-8" else json.dumps(data)
+
+    def fields(self, values: Mapping[str, object]) -> None:
+        """Names and values in two columns, without the empty ones."""
+        shown = {name: str(value) for name, value in values.items() if value not in (None, "")}
+        width = max(map(len, shown)) + 2
+        for name, value in shown.items():
+            self.line(name.ljust(width) + value.rstrip().replace("\n", "\n" + " " * width))
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """One line a row, with nothing cut or folded, so that an id can be copied and a row searched for."""
+        lines = [
+            [heading.upper() for heading in headings],
+            *([" ".join(_safe(str(cell)).split()) or "-" for cell in row] for row in rows),
+        ]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for cells in lines:
+            self.line("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+    @contextmanager
+    def bar(self) -> Iterator[Advance]:
+        """A progress bar, if stderr is a terminal. It goes when the work is over."""
+        if not self.on_terminal:
+            yield lambda fraction, text: None
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns = (
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+        )
+        console = Console(stderr=True, soft_wrap=True)
+        with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("", total=None)
+
+            def advance(fraction: float | None, text: str) -> None:
+                known = None if fraction is None else 1
+                bar.update(
+                    task, total=known, completed=fraction, description=" ".join(_safe(text[:60]).split())
+                )
+
+            self._under_bar = self._stdout.isatty()
+            try:
+                yield advance
+            finally:
+                self._under_bar = False
+
+
+class LogHandler(logging.Handler):
+    def __init__(self, printer: Printer, *, with_tracebacks: bool) -> None:
+        super().__init__()
+        self._printer = printer
+        self._with_tracebacks = with_tracebacks
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = record.getMessage()
+            if record.exc_info and (error := record.exc_info[1]):
+                trace = logging.Formatter().formatException(record.exc_info)
+                text += f"\n{trace}" if self._with_tracebacks else f" ({blame(error)})"
+            at = time.strftime("%H:%M:%S", time.localtime(record.created))
+            self._printer.note(f"{at} {record.levelname:<7} {text}")
+        except Exception:  # noqa: BLE001 (as every logging handler must)
+            self.handleError(record)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _safe(text: str) -> str:
+    return text if text.isprintable() else printable(text, len(text))

@@ -1,0 +1,121 @@
+"""`fabric submit`"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fabric.api.app import App, processors_of
+from fabric.api.node import Node
+from fabric.api.settings import parse_duration
+from fabric.base.text import decode, expand_home, read_text
+from fabric.contracts.gate import Gate
+from fabric.contracts.schema import Schema
+from fabric.fronts import type_names
+from fabric.fronts.apps import load_apps
+from fabric.fronts.cli.batch import Batch, Terms
+from fabric.fronts.cli.invocation import Invocation
+from fabric.fronts.cli.schema import Include
+from fabric.fronts.requests import Request, admit_all, read_requests
+
+
+def submit(
+    cli: Invocation,
+    type: Annotated[
+        str, typer.Argument(metavar="TYPE", help="The request's type, in full or its last part.")
+    ],
+    text: Annotated[str | None, typer.Argument(metavar="JSON", help="The request.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="FILE", help="JSON or JSON Lines; - is stdin.")
+    ] = None,
+    app: Annotated[
+        list[str] | None, typer.Option("--app", metavar="APP", help="Run this app here. It may be repeated.")
+    ] = None,
+    proto: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the type from this file.")] = None,
+    include: Include = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Makes it safe to repeat. Many get ID/1, ID/2...")
+    ] = None,
+    to: Annotated[str | None, typer.Option(metavar="NAME", help="The processor.")] = None,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="End the entity after such as 30s, or at an ISO time.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Stop waiting after this. The entity goes on.")
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Accept it although no processor is live.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the id, and do not wait.")] = False,
+) -> None:
+    """Send requests, and print their results."""
+    if (text is None) == (file is None):
+        raise typer.BadParameter("give the request either as JSON or with --file.")
+    if app and detach:
+        raise typer.BadParameter("an app runs only while this command waits.", param_hint="--detach")
+    terms = Terms(id, to, _deadline(deadline), _duration(timeout, "--timeout"), wait, detach)
+    requests = _read(text, file)
+    settings = cli.settings(roles=("worker", "directory") if app else ())
+    gate = Gate(settings.max_payload_bytes)
+
+    async def send() -> bool:
+        if not (app or proto):
+            async with cli.visit() as node:
+                schema = await type_names.find(node, type, to)
+                return await batch(node).run(admit_all(requests, schema, gate))
+        messages = admit_all(requests, _local_type(type, to, apps, proto, include or ()), gate)
+        async with cli.node(settings, apps) as node:
+            return await batch(node).run(messages)
+
+    def batch(node: Node) -> Batch:
+        return Batch(node, cli.printer, terms, [each.place for each in requests])
+
+    # What an app prints must not end up among the results.
+    with redirect_stdout(sys.stderr):
+        apps = load_apps(app or ())
+        if not cli.run(send()):
+            raise typer.Exit(1)
+
+
+def _read(text: str | None, file: Path | None) -> list[Request]:
+    if text == "-" or file == Path("-"):
+        return read_requests(decode(sys.stdin.buffer.read(), "stdin"), "stdin")
+    if file:
+        return read_requests(read_text(expand_home(file)), str(file))
+    return read_requests((text or "").lstrip("\ufeff"), "the argument")
+
+
+def _local_type(
+    name: str, to: str | None, apps: Sequence[App], proto: Path | None, include: Sequence[Path]
+) -> Schema:
+    if proto:
+        return type_names.pick(name, type_names.schemas_in(proto, include, with_imports=True), str(proto))
+    processors = sorted((each for _, each in processors_of(apps)), key=lambda each: each.name != to)
+    if to and processors[0].name == to and f".{processors[0].accepts.type_name}".endswith(f".{name}"):
+        return processors[0].accepts
+    return type_names.pick(name, [each.accepts for each in processors], "what the app accepts")
+
+
+def _duration(text: str | None, option: str) -> float | None:
+    if text is None:
+        return None
+    try:
+        return min(float(str(parse_duration(text))), 1e12)
+    except ValueError as error:
+        raise typer.BadParameter(f"it {error}.", param_hint=option) from None
+
+
+def _deadline(text: str | None) -> float | datetime | None:
+    """A time without a zone is local time."""
+    if text is None or "-" not in text[1:]:
+        return _duration(text, "--deadline")
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(
+            "it is no time such as 2030-01-31T17:00Z.", param_hint="--deadline"
+        ) from None

@@ -1,0 +1,1 @@
+"""Counts a folder's lines and words through the mesh."""

@@ -1,0 +1,64 @@
+"""Turns a type's name, in full or cut short, into one exact schema."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from fabric.api.node import Node
+from fabric.base.errors import ConfigError, NoProcessor, suggestion
+from fabric.contracts.compiler import compile_file
+from fabric.contracts.descriptors import closure, messages_in
+from fabric.contracts.schema import Schema, schema_for
+
+
+def schemas_in(path: Path, include: Sequence[Path], *, with_imports: bool = False) -> list[Schema]:
+    file = compile_file(path, include)
+    files = [file, *(each for each in closure(file)[:-1] if with_imports and each.package)]
+    return [schema_for(message) for each in files for message in messages_in(each)]
+
+
+def pick(name: str, schemas: Sequence[Schema], where: str) -> Schema:
+    """The first of `schemas` that has the name."""
+    names = [each.type_name for each in schemas]
+    if full_name := _complete(name, names):
+        return schemas[names.index(full_name)]
+    raise ConfigError(f"There is no type '{name}' in {where}.", remedy=_hint(name, names))
+
+
+async def find(node: Node, name: str, to: str | None) -> Schema:
+    """The newest version that a live processor accepts, or else a past one, or else that the store has."""
+    mesh = node._mesh
+    stored = await mesh.catalog.versions()
+    live, seen = (
+        {(each.type_name, each.fingerprint) for each in processors if to in (None, each.name)}
+        for processors in (mesh.router.live(), await mesh.catalog.processors())
+    )
+    for among in (live, seen, set(stored)):
+        newest = {version[0]: version for version in reversed(stored) if version in among}
+        if (full_name := _complete(name, newest)) and (
+            schema := await mesh.catalog.schema(*newest[full_name])
+        ):
+            return schema
+    known = {type_name for type_name, _ in live | seen or stored}
+    remedy = "Start its processor with `fabric run APP`, or pass --app or --proto."
+    raise NoProcessor(
+        f"No processor in the namespace '{node.namespace}' accepts a type named '{name}'.",
+        remedy=f"{_hint(name, known)} {remedy}" if known else remedy,
+    )
+
+
+def _complete(name: str, known: Collection[str]) -> str | None:
+    if name in known:
+        return name
+    matches = sorted(
+        {each for each in known if each.endswith("." + name.removeprefix(".")) or f".{each}" == name}
+    )
+    if len(matches) > 1:
+        raise ConfigError(f"'{name}' may be {' or '.join(matches)}.", remedy="Give the full name.")
+    return matches[0] if matches else None
+
+
+def _hint(name: str, known: Collection[str]) -> str:
+    listed = ", ".join(sorted(set(known))[:20])
+    return suggestion(name, known) or f"The types there are: {listed or 'none'}."
