@@ -69,19 +69,23 @@ class _Assembly:
         await self._meet_the_others(mesh, view)
         if "directory" in settings.roles:
             consumer = Consumer(log, parts.broker, topics, parts.clock)
-            self._spawn(play(mesh, f"directory/{settings.cluster.id}", consumer.run), "The directory role")
+            self._tasks().spawn(
+                play(mesh, f"directory/{settings.cluster.id}", consumer.run), "The directory role"
+            )
         advertiser = await self._advertise(mesh, view, store_id)
 
         outcomes = Outcomes(mesh)
         await self._open(outcomes)
+        # The worker closes first: deadlines hold while it drains, and a cancel shortens only the drain.
+        upkeep = self._tasks()
         if works and (processors := [(each, states[app]) for app, each in processors_of(apps)]):
             worker = Worker(mesh, advertiser, processors, settings.health_interval, settings.shutdown_grace)
             mesh.host.holds_work = lambda: bool(worker.floor.jobs)
             await self._open(worker)
         caretaker = Caretaker(mesh)
         view.on_change(caretaker.nudge.set)
-        self._spawn(caretaker.run(), "Housekeeping")
-        self._spawn(mesh.waker.run(mesh.tick_s), "Waking entities")
+        upkeep.spawn(caretaker.run(), "Housekeeping")
+        upkeep.spawn(mesh.waker.run(mesh.tick_s), "Waking entities")
         return Node(mesh, Submitter(mesh), outcomes, view)
 
     def _mesh(self, view: View) -> Mesh:
@@ -148,7 +152,7 @@ class _Assembly:
         self._stack.push_async_callback(part.close)
         await part.start()
 
-    def _spawn(self, work: Any, name: str) -> None:
+    def _tasks(self) -> Tasks:
         tasks = Tasks()
         self._stack.push_async_callback(tasks.close)
-        tasks.spawn(work, name)
+        return tasks
