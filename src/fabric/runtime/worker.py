@@ -83,10 +83,10 @@ class Worker:
         """Finish what the grace period allows, and hand back the rest."""
         self._advertiser.drain()
         try:
-            await self._intake.close()
-            await asyncio.gather(*(lane.close() for lane in self._lanes))
+            await self._stop_intake()
             await self._wait_for_jobs(self._grace_s)
         finally:  # Cancelling the drain only shortens it.
+            await self._stop_intake()
             await self._abandon_jobs()
             await self._upkeep.close()
             for lane in self._lanes:
@@ -98,6 +98,10 @@ class Worker:
                 await self._record_sightings()
             except FabricError as error:
                 log.warning("Could not hand back unfinished work, which others will take over: %s", error)
+
+    async def _stop_intake(self) -> None:
+        await self._intake.close()
+        await asyncio.gather(*(lane.close() for lane in self._lanes))
 
     async def _wait_for_jobs(self, at_most_s: float) -> None:
         if self.floor.jobs:
