@@ -1,42 +1,9 @@
-import uuid
 from contextlib import AsyncExitStack
 
 import pytest
 
-from fabric.broker.interface import Queue
 from fabric.inmemory_broker import InMemoryBroker, SharedBroker
-
-
-class Harness:
-    """All that the conformance suite knows of a broker. An adapter joins the suite with a subclass."""
-
-    def __init__(self, folder, stack):
-        self._folder = folder
-        self._stack = stack
-        self._root = f"test-{uuid.uuid4().hex}"
-
-    async def start(self):
-        """Bring up the server, if there is one."""
-
-    def new_connection(self):
-        raise NotImplementedError
-
-    async def cut(self, connection):
-        """Break the connection once, as a network would. It must then come back by itself."""
-        raise NotImplementedError
-
-    async def connect(self):
-        connection = self.new_connection()
-        self._stack.push_async_callback(connection.close)
-        await connection.start()
-        return connection
-
-    def topic(self, below):
-        """A topic or a pattern that no other test uses, since a real broker outlives a test."""
-        return f"{self._root}/{below}"
-
-    def queue(self, name="jobs", *, captures=None, **options):
-        return Queue(self.topic(f"q/{name}"), self.topic(captures or name), **options)
+from tests.broker.harness import Harness
 
 
 class InProcess(Harness):
@@ -63,9 +30,16 @@ class Borrowed(Harness):
 
 
 @pytest.fixture(params=[InProcess, Borrowed])
-async def harness(request, tmp_path):
+def kind(request):
+    name = request.param.server_fixture
+    return request.param, name and request.getfixturevalue(name)
+
+
+@pytest.fixture
+async def harness(kind, tmp_path):
+    harness_class, server = kind
     async with AsyncExitStack() as stack:
-        harness = request.param(tmp_path, stack)
+        harness = harness_class(tmp_path, stack, server)
         await harness.start()
         yield harness
 

@@ -9,9 +9,9 @@ import pytest
 
 from fabric.base.errors import ConfigError, Unavailable
 from fabric.broker.interface import Message, MessageTooLarge, Queue
+from fabric.broker.messages import MAX_PROPERTIES_BYTES, OVERHEAD_BYTES
 from fabric.inmemory_broker import InMemoryBroker
 from fabric.inmemory_broker.connection import MAX_INBOX_BYTES
-from fabric.inmemory_broker.messages import MAX_PROPERTIES_BYTES, OVERHEAD_BYTES
 from tests.broker.inboxes import Heard, listen, numbered, take
 from tests.waiting import until
 

@@ -10,8 +10,8 @@ import pytest
 
 from fabric.base.errors import ConfigError, Unavailable
 from fabric.broker.interface import Message, Queue
+from fabric.broker.messages import MAX_PAYLOAD_BYTES
 from fabric.inmemory_broker.frames import VERSION, Decoder, Frame, Kind, hello
-from fabric.inmemory_broker.messages import MAX_PAYLOAD_BYTES
 from fabric.inmemory_broker.pipe import FULL_BYTES
 from fabric.inmemory_broker.sockets import SocketFile
 from tests.broker.inboxes import listen, numbered, take

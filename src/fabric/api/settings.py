@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,13 +13,16 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
+from fabric.base.addresses import Address, parse_address
 from fabric.base.errors import ConfigError
 from fabric.base.text import expand_home
+from fabric.broker.access import Access
 from fabric.broker.topics import DEFAULT_NAMESPACE, check_namespace
 from fabric.contracts.gate import DEFAULT_MAX_PAYLOAD_BYTES
 from fabric.contracts.names import check_slug
 
 Role = Literal["worker", "directory"]
+Part = Literal["broker", "admin", "store", "blobs"]
 
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -59,6 +63,7 @@ def _path_as_text(value: object) -> object:
 Span = Annotated[float, BeforeValidator(parse_duration), Field(le=3650 * 86_400, allow_inf_nan=False)]
 Seconds = Annotated[Span, Field(gt=0)]
 Url = Annotated[str, BeforeValidator(_path_as_text)]
+File = Annotated[Path, AfterValidator(expand_home)] | None
 CommaList = BeforeValidator(_comma_list)
 
 
@@ -68,8 +73,46 @@ class _Group(BaseModel):
     )
 
 
-class Service(_Group):
+class Login(_Group):
+    """A username or a password here beats the one in the URL."""
+
     url: Url = Field(default="", repr=False)  # It may hold a password.
+    username: str = Field(default="", repr=False)
+    password: SecretStr = SecretStr("")
+
+    def address(self, what: str) -> Address:
+        address, password = parse_address(self.url, what), self.password.get_secret_value()
+        return replace(
+            address, username=self.username or address.username, password=password or address.password
+        )
+
+
+class Broker(Login):
+    ca: File = None
+    cert: File = None
+    cert_key: File = None
+    cert_password: SecretStr = SecretStr("")
+    token: SecretStr = SecretStr("")
+    token_file: File = None
+    credentials_file: File = None
+
+    def access(self) -> Access:
+        return Access(
+            self.address("broker"),
+            ca=self.ca,
+            cert=self.cert,
+            cert_key=self.cert_key,
+            cert_password=self.cert_password.get_secret_value(),
+            token=self.token.get_secret_value(),
+            token_file=self.token_file,
+            credentials_file=self.credentials_file,
+        )
+
+
+class Admin(Login):
+    """Solace's management API, SEMP."""
+
+    ca: File = None
 
 
 class Cluster(_Group):
@@ -106,10 +149,13 @@ class Settings(BaseSettings):
 
     namespace: Annotated[str, _checked_by(check_namespace)] = DEFAULT_NAMESPACE
     identity: str = Field(default="node", min_length=1)
-    state_dir: Annotated[Path, AfterValidator(expand_home)] | None = None
-    broker: Service = Service()
-    store: Service = Service()
-    blobs: Service = Service()
+    profile: Literal["desktop", "production"] = "desktop"
+    allow_cleartext: Annotated[frozenset[Part], NoDecode, CommaList] = frozenset()
+    state_dir: File = None
+    broker: Broker = Broker()
+    admin: Admin = Admin()
+    store: Login = Login()
+    blobs: Login = Login()
     cluster: Cluster = Cluster()
     key: SecretStr | None = None
     old_keys: Annotated[tuple[SecretStr, ...], NoDecode, CommaList] = ()

@@ -19,7 +19,8 @@ from fabric.base.text import expand_home
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _PREFIX = "FABRIC_"
-_PLACES = ("state_dir", "store.url", "blobs.url")
+_FILES = ("ca", "cert", "cert_key", "token_file", "credentials_file")
+_PLACES = ("state_dir", "store.url", "blobs.url", "admin.ca", *(f"broker.{name}" for name in _FILES))
 
 _Values = dict[str, tuple[Any, str]]
 """By dotted name: a value, and where it came from."""

@@ -113,3 +113,21 @@ class Broker(Protocol):
         self, queue: Queue, callback: Callable[[Delivery], None], *, prefetch: int
     ) -> Subscription:
         """Declare the queue and compete for its messages, with at most `prefetch` unsettled at a time."""
+
+
+class QueueInfo(NamedTuple):
+    name: str
+    depth: int
+    """Messages that are stored, delivered or not."""
+    consumers: int | None
+    """None if the broker cannot tell."""
+
+
+class QueueAdmin(Protocol):
+    """What an operator may do to a broker's queues, and a worker need not be allowed to."""
+
+    async def queues(self, prefix: str) -> list[QueueInfo]:
+        """The durable queues whose names start with `prefix`, in order of name."""
+
+    async def delete_queue(self, name: str) -> None:
+        """Remove it with its messages. One that does not exist is no error."""

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from fabric.base.errors import ConfigError
+from fabric.broker.inbox import Inbox
 from fabric.broker.interface import Delivery, Message, Queue, Subscription
+from fabric.broker.messages import admit, footprint_bytes
 from fabric.broker.wildcards import check_pattern, check_topic
 from fabric.inmemory_broker.channel import Channel, refused
-from fabric.inmemory_broker.inbox import Inbox
-from fabric.inmemory_broker.messages import admit, footprint_bytes
 
 MAX_INBOX_BYTES = 64 * 1024 * 1024
 """Direct messages that wait for one turn of the loop. Past this they are dropped."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 
 from fabric.broker.interface import Message, Queue
+from fabric.broker.messages import footprint_bytes
 from fabric.broker.wildcards import SubscriptionIndex
 from fabric.inmemory_broker.channel import Receiver, refused
-from fabric.inmemory_broker.messages import footprint_bytes
 from fabric.inmemory_broker.queues import Consumer, MessageQueue
 
 

@@ -14,8 +14,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from fabric.broker.interface import Message
+from fabric.broker.messages import MAX_PAYLOAD_BYTES, MAX_PROPERTIES_BYTES
 from fabric.broker.topics import MAX_TOPIC_BYTES
-from fabric.inmemory_broker.messages import MAX_PAYLOAD_BYTES, MAX_PROPERTIES_BYTES
 
 VERSION = 1
 

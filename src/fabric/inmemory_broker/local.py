@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from fabric.broker.messages import MAX_PAYLOAD_BYTES
 from fabric.inmemory_broker.connection import Connection
 from fabric.inmemory_broker.exchange import DirectChannel, Exchange
-from fabric.inmemory_broker.messages import MAX_PAYLOAD_BYTES
 
 
 class InMemoryBroker:

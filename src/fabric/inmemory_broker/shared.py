@@ -17,12 +17,12 @@ from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError, FabricError, Unavailable
 from fabric.base.locks import locked
 from fabric.base.tasks import Tasks
+from fabric.broker.messages import MAX_PAYLOAD_BYTES
 from fabric.inmemory_broker.borrower import BorrowedChannel
 from fabric.inmemory_broker.connection import Connection
 from fabric.inmemory_broker.exchange import DirectChannel
 from fabric.inmemory_broker.frames import VERSION
 from fabric.inmemory_broker.lender import Lender
-from fabric.inmemory_broker.messages import MAX_PAYLOAD_BYTES
 from fabric.inmemory_broker.pipe import tick_s
 from fabric.inmemory_broker.sockets import Identity, SocketFile
 

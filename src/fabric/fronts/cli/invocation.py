@@ -17,7 +17,7 @@ from fabric.api.app import App
 from fabric.api.assembly import open_node
 from fabric.api.node import Node
 from fabric.api.parts import open_parts, store_path_of
-from fabric.api.settings import Service, Settings
+from fabric.api.settings import Login, Settings
 from fabric.api.sources import load_settings
 from fabric.fronts.cli.printing import LogHandler, Printer
 
@@ -53,10 +53,10 @@ class Invocation:
         """A node that plays no role. Where there is no store, it sees an empty one and leaves none behind."""
         settings = self.settings(identity="cli", roles=())
         with ExitStack() as stack:
-            if _is_absent(path := store_path_of(settings)):
+            if (path := store_path_of(settings)) and _is_absent(path):
                 self.printer.note(f"Nothing has run here yet: there is no store at {path}.")
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fabric-")))
-                empty = {"state_dir": scratch, "store": Service(), "blobs": Service()}
+                empty = {"state_dir": scratch, "store": Login(), "blobs": Login()}
                 settings = settings.model_copy(update=empty)
             async with self.node(settings) as node:
                 yield node
