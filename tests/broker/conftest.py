@@ -4,6 +4,7 @@ import pytest
 
 from fabric.inmemory_broker import InMemoryBroker, SharedBroker
 from tests.broker.harness import Harness
+from tests.broker.solace_harness import Solace
 
 
 class InProcess(Harness):
@@ -29,7 +30,7 @@ class Borrowed(Harness):
         connection.detach()
 
 
-@pytest.fixture(params=[InProcess, Borrowed])
+@pytest.fixture(params=[InProcess, Borrowed, Solace])
 def kind(request):
     name = request.param.server_fixture
     return request.param, name and request.getfixturevalue(name)
