@@ -4,6 +4,7 @@ import pytest
 
 from fabric.inmemory_broker import InMemoryBroker, SharedBroker
 from tests.broker.harness import Harness
+from tests.broker.nats_harness import Nats
 from tests.broker.solace_harness import Solace
 
 
@@ -30,7 +31,7 @@ class Borrowed(Harness):
         connection.detach()
 
 
-@pytest.fixture(params=[InProcess, Borrowed, Solace])
+@pytest.fixture(params=[InProcess, Borrowed, Nats, Solace])
 def kind(request):
     name = request.param.server_fixture
     return request.param, name and request.getfixturevalue(name)

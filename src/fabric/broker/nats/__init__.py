@@ -1,0 +1,5 @@
+"""The broker interface on NATS JetStream."""
+
+from fabric.broker.nats.broker import NatsBroker
+
+__all__ = ["NatsBroker"]

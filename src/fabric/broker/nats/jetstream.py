@@ -1,0 +1,151 @@
+"""Queues as work-queue streams, each with one pull consumer that all replicas share.
+
+nats-py's own JetStream calls are not used, since there a missing permission looks like a timeout.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from fabric.base.errors import ConfigError, FabricError, Unavailable
+from fabric.broker.interface import Queue, QueueInfo
+from fabric.broker.nats.link import Link
+from fabric.broker.nats.mapping import filter_of, queue_name_of, stream_of
+
+CONSUMER = "workers"
+ACK_WAIT_TICKS = 10
+"""How long after its consumer's last sign of life a delivery returns to the queue."""
+
+_DESCRIPTION = "A queue of fabric"
+_MAX_PULLS = 16_384
+_NO_CONSUMER, _STREAM_EXISTS, _NO_STREAM, _OVERLAP = 10014, 10058, 10059, 10065
+_NO_JETSTREAM, _NOT_CLUSTERED = 10039, 10074
+
+
+@dataclass(frozen=True, slots=True)
+class JetStream:
+    """It looks before it creates, so a user may lack the right to create, and an operator's edits stay."""
+
+    link: Link
+    replicas: int
+    tick_s: float
+
+    async def ensure_stream(self, queue: Queue) -> None:
+        stream = stream_of(queue.name)
+        if await self._call(f"STREAM.INFO.{stream}", unless=_NO_STREAM):
+            return
+        config = {
+            "name": stream,
+            "description": _DESCRIPTION,
+            "subjects": [filter_of(queue.topic)],
+            "retention": "workqueue",
+            "storage": "file",
+            "discard": "new",
+            "max_bytes": queue.max_bytes,
+            "num_replicas": self.replicas,
+        }
+        await self._call(f"STREAM.CREATE.{stream}", config, unless=_STREAM_EXISTS)
+
+    async def ensure_consumer(self, queue: Queue) -> None:
+        await self.ensure_stream(queue)
+        stream = stream_of(queue.name)
+        if await self._call(f"CONSUMER.INFO.{stream}.{CONSUMER}", unless=_NO_CONSUMER):
+            return
+        config = {
+            "durable_name": CONSUMER,
+            "ack_policy": "explicit",
+            "ack_wait": round(ACK_WAIT_TICKS * self.tick_s * 1e9),
+            "max_deliver": -1,
+            "max_ack_pending": -1,  # It would count all replicas together. Each limits its own pulls.
+            "max_waiting": _MAX_PULLS,
+        }
+        try:
+            await self._call(
+                f"CONSUMER.DURABLE.CREATE.{stream}.{CONSUMER}", {"stream_name": stream, "config": config}
+            )
+        except Unavailable:
+            # Of replicas that start together, the server may refuse all but one.
+            if not await self._call(f"CONSUMER.INFO.{stream}.{CONSUMER}", unless=_NO_CONSUMER):
+                raise
+
+    async def queues(self, prefix: str) -> list[QueueInfo]:
+        streams: list[dict[str, Any]] = []
+        while True:
+            page = await self._call("STREAM.LIST", {"offset": len(streams)})
+            streams += page["streams"] or []
+            if not page["streams"] or len(streams) >= page["total"]:
+                break
+        # The server counts pulls, and does not say how many clients they are from.
+        ours = {
+            QueueInfo(queue_name_of(each["config"]["name"]), each["state"]["messages"], None)
+            for each in streams
+            if each["config"].get("description") == _DESCRIPTION
+        }
+        return sorted(queue for queue in ours if queue.name.startswith(prefix))
+
+    async def delete_queue(self, name: str) -> None:
+        await self._call(f"STREAM.DELETE.{stream_of(name)}", unless=_NO_STREAM)
+
+    async def _call(self, verb: str, body: object = None, *, unless: int | None = None) -> dict[str, Any]:
+        """The answer, which is empty after the error that `unless` names."""
+        payload = json.dumps(body).encode() if body else b""
+        answer = await self.link.request(f"$JS.API.{verb}", payload, _parse)
+        if not (error := answer.get("error")):
+            return answer
+        if unless and error.get("err_code") == unless:
+            return {}
+        raise _refusal(verb, error)
+
+
+def check_queue(queue: Queue) -> Queue:
+    stream_of(queue.name)
+    filter_of(queue.topic)
+    if queue.max_bytes < 1:
+        raise ConfigError(f"The queue '{queue.name}' has no room.", remedy="Give it a `max_bytes` above 0.")
+    return queue
+
+
+def pull_subject(queue: Queue) -> str:
+    return f"$JS.API.CONSUMER.MSG.NEXT.{stream_of(queue.name)}.{CONSUMER}"
+
+
+async def drop_dead_pulls(link: Link, queue: Queue) -> None:
+    """Server 2.9 mislays a returned message that meets a dead pull. Asking for its state clears those."""
+    await link.request(f"$JS.API.CONSUMER.INFO.{stream_of(queue.name)}.{CONSUMER}", b"", _parse)
+
+
+def check_stored(subject: str, answer: Msg) -> None:
+    """Raise unless a stream's answer to a message says that it has it."""
+    if answer.data.startswith(b'{"stream"'):
+        return
+    if error := _parse(subject, answer).get("error"):
+        raise Unavailable(
+            f"The queue for '{subject}' refused the message: {error.get('description')}.",
+            remedy="If it is full, add consumers or wait for them. Otherwise see the NATS server's log.",
+        )
+
+
+def _parse(subject: str, answer: Msg) -> dict[str, Any]:
+    try:
+        return dict(json.loads(answer.data))
+    except (ValueError, TypeError):
+        raise Unavailable(
+            f"JetStream does not answer on '{subject}'.",
+            remedy="Start the NATS server with `--jetstream`, and enable JetStream for the account.",
+        ) from None
+
+
+def _refusal(verb: str, error: dict[str, Any]) -> FabricError:
+    message = f"JetStream refused {verb}: {error.get('description')}."
+    remedies = {
+        _OVERLAP: "On NATS no topic can go to two queues. Delete the other stream, or change the namespace.",
+        _NO_JETSTREAM: "Enable JetStream for the account.",
+        _NOT_CLUSTERED: "Remove `replicas` from the broker's URL, or use a cluster.",
+    }
+    if remedy := remedies.get(error.get("err_code", 0)):
+        return ConfigError(message, remedy=remedy)
+    return Unavailable(message, remedy="Check the health of JetStream and the account's storage limits.")
