@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import solace
 from solace.messaging._solace_logging._core_api_log import last_error_info
 from solace.messaging.config import _sol_constants as constants
 from solace.messaging.config._ccsmp_property_mapping import CCSMP_SESSION_PROP_MAPPING
+from solace.messaging.core._core_api_utility import prepare_array
 from solace.messaging.errors.pubsubplus_client_error import PubSubPlusClientError
 from solace.messaging.receiver._inbound_message_utility import end_point_provision, topic_endpoint_subscribe
-from solace.messaging.core._core_api_utility import prepare_array
 
 _MAX_WINDOW = 255
 
@@ -40,17 +41,16 @@ def subscribe_queue(service: Any, name: str, pattern: str) -> None:
     _check(topic_endpoint_subscribe(_endpoint(name), service.session_pointer, pattern))
 
 
-def judge_receipts_by_event(publisher: Any) -> None:
-    """The client goes by the library's last error, so one refusal can taint each receipt that follows."""
+def forget_refusals(publisher: Any) -> None:
+    """A receipt with no status gets its thread's last error, so one refusal would taint all that follow."""
     on_ack = publisher._on_ack
 
-    def judge(tag: bytes, event: int, error: Exception | None) -> None:
-        if event == constants.SOLCLIENT_SESSION_EVENT_ACKNOWLEDGEMENT:
-            on_ack(tag, event, None)
-        else:
-            on_ack(tag, event, error or PubSubPlusClientError("it gave no reason"))
+    def on_ack_and_forget(tag: bytes, event: int, error: Exception | None) -> None:
+        on_ack(tag, event, error)
+        if error:
+            solace.CORE_LIB.solClient_resetLastErrorInfo()
 
-    publisher._on_ack = judge
+    publisher._on_ack = on_ack_and_forget
 
 
 def last_error() -> Any:

@@ -64,7 +64,7 @@ class Outbox:
         self._persistent = (
             service.create_persistent_message_publisher_builder().on_back_pressure_reject(0).build()
         )
-        native.judge_receipts_by_event(self._persistent)
+        native.forget_refusals(self._persistent)
         self._direct.start()
         self._persistent.start()
         self._persistent.set_message_publish_receipt_listener(
