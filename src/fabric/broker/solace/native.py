@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import solace
 from solace.messaging._solace_logging._core_api_log import last_error_info
 from solace.messaging.config import _sol_constants as constants
 from solace.messaging.config._ccsmp_property_mapping import CCSMP_SESSION_PROP_MAPPING
@@ -39,18 +38,6 @@ def create_queue(service: Any, name: str) -> None:
 
 def subscribe_queue(service: Any, name: str, pattern: str) -> None:
     _check(topic_endpoint_subscribe(_endpoint(name), service.session_pointer, pattern))
-
-
-def forget_refusals(publisher: Any) -> None:
-    """A receipt with no status gets its thread's last error, so one refusal would taint all that follow."""
-    on_ack = publisher._on_ack
-
-    def on_ack_and_forget(tag: bytes, event: int, error: Exception | None) -> None:
-        on_ack(tag, event, error)
-        if error:
-            solace.CORE_LIB.solClient_resetLastErrorInfo()
-
-    publisher._on_ack = on_ack_and_forget
 
 
 def last_error() -> Any:

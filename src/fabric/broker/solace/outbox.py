@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +27,9 @@ log = logging.getLogger("fabric.broker")
 
 MAX_HELD_BYTES = 64 * 1024 * 1024
 """Messages that wait here, and those that the client keeps until their receipt comes."""
+
+MAX_REFUSING_S = 30.0
+"""The client repeats a refusal on each later receipt that has no status of its own. A new login ends that."""
 
 RECEIPT_TIMEOUT_S = 10.0
 _SENDS_PER_TURN = 64
@@ -50,8 +55,10 @@ class _Letter:
 
 
 class Outbox:
-    def __init__(self, handoff: Handoff) -> None:
+    def __init__(self, handoff: Handoff, on_stuck: Callable[[str], None]) -> None:
         self._handoff = handoff
+        self._on_stuck = on_stuck
+        self._refusing_since: float | None = None
         self._waiting: deque[_Letter] = deque()
         self._held: set[_Letter] = set()
         self._held_bytes = 0
@@ -64,7 +71,6 @@ class Outbox:
         self._persistent = (
             service.create_persistent_message_publisher_builder().on_back_pressure_reject(0).build()
         )
-        native.forget_refusals(self._persistent)
         self._direct.start()
         self._persistent.start()
         self._persistent.set_message_publish_receipt_listener(
@@ -124,7 +130,16 @@ class Outbox:
 
     def _on_receipt(self, receipt: Any) -> None:
         letter = receipt.user_context
-        self._handoff.put(self._release, letter, receipt.exception and _refusal(letter, receipt.exception))
+        self._handoff.put(self._answer, letter, receipt.exception and _refusal(letter, receipt.exception))
+
+    def _answer(self, letter: _Letter, refusal: FabricError | None) -> None:
+        self._release(letter, refusal)
+        if refusal is None:
+            self._refusing_since = None
+        elif self._refusing_since is None:
+            self._refusing_since = time.monotonic()
+        elif time.monotonic() - self._refusing_since > MAX_REFUSING_S:
+            self._on_stuck(f"it has only refused messages for {MAX_REFUSING_S:g} s. {refusal.message}")
 
     def _release(self, letter: _Letter, error: FabricError | None) -> None:
         if letter in self._held:

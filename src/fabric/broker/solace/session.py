@@ -33,7 +33,7 @@ class Session:
         self.is_up = False
         self.service: Any = None
         self.handoff = Handoff()
-        self.outbox = Outbox(self.handoff)
+        self.outbox = Outbox(self.handoff, self._lose)
         self.on_trouble = on_trouble
         self._access = access
         self._on_message = on_message
