@@ -153,7 +153,7 @@ class TestMistakes:
             ("fabric.yaml", "namspace: a", "fabric.yaml is not a setting. Did you mean 'namespace'?"),
             ("fabric.yaml", "broker: {ulr: a}", "Did you mean 'broker.url'?"),
             ("fabric.yaml", "max_attempts: 2", "Did you mean 'retry.max_attempts'?"),
-            ("fabric.yaml", "broker: memory://", "is a group. Set broker.url."),
+            ("fabric.yaml", "broker: memory://", "is a group. Set one of its members, such as broker.url."),
             (
                 "fabric.yaml",
                 "identity: a\nidentity: b",
@@ -232,7 +232,7 @@ def everything_about(error):
 
 class TestSecrets:
     @pytest.mark.parametrize("part", ["broker", "store", "blobs"])
-    @pytest.mark.parametrize("start", ["postgresql://", "postgresql//", "//", "", "sqlite://", "file://"])
+    @pytest.mark.parametrize("start", ["mysql://", "postgresql//", "//", "", "sqlite://", "file://"])
     @pytest.mark.parametrize("password", ["hunter#2", "[hunter2", "hunter@2"])
     async def test_a_password_in_a_url_is_never_shown(self, part, start, password):
         error = await start_up_error(**{part: f"{start}ann:{password}@db.invalid/mesh"})

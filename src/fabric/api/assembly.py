@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from fabric.api.app import App, lifespan_of, processors_of
@@ -32,6 +33,7 @@ from fabric.runtime.waker import Waker
 from fabric.runtime.worker import Worker
 from fabric.store.catalog import Catalog
 from fabric.store.facts import Facts
+from fabric.store.pauses import Pauses
 
 _LISTEN_S = 0.05
 
@@ -56,7 +58,8 @@ class _Assembly:
         created_at_ns = await facts.cluster_created_at_ns(settings.cluster.id, parts.clock.now_ns())
         cluster = describe_cluster(settings.cluster.id, created_at_ns)
         log = DirectoryLog(parts.blobs, parts.keyring, settings.namespace, cluster, parts.clock)
-        await log.load()
+        if "directory" in settings.roles:
+            await log.load()
 
         # Lifespans come before the lease and the broker: one that loads a model may block the loop for long.
         works = "worker" in settings.roles
@@ -78,15 +81,17 @@ class _Assembly:
         await self._open(outcomes)
         # The worker closes first: deadlines hold while it drains, and a cancel shortens only the drain.
         upkeep = self._tasks()
+        worker = None
         if works and (processors := [(each, states[app]) for app, each in processors_of(apps)]):
             worker = Worker(mesh, advertiser, processors, settings.health_interval, settings.shutdown_grace)
-            mesh.host.holds_work = lambda: bool(worker.floor.jobs)
+            mesh.host.holds_work = partial(bool, worker.floor.jobs)
             await self._open(worker)
-        caretaker = Caretaker(mesh)
+        # A caller that was never told the mesh's retention must not apply the default one.
+        caretaker = Caretaker(mesh, forgets=worker is not None)
         view.on_change(caretaker.nudge.set)
         upkeep.spawn(caretaker.run(), "Housekeeping")
         upkeep.spawn(mesh.waker.run(mesh.tick_s), "Waking entities")
-        return Node(mesh, Submitter(mesh), outcomes, view)
+        return Node(mesh, Submitter(mesh), outcomes, view, worker)
 
     def _mesh(self, view: View) -> Mesh:
         settings, parts, lease = self._settings, self._parts, self._settings.lease
@@ -104,6 +109,7 @@ class _Assembly:
             gate=Gate(settings.max_payload_bytes),
             ledger=ledger,
             catalog=catalog,
+            pauses=Pauses(database, namespace),
             router=Router(view, catalog, clock, host.peers),
             courier=courier,
             waker=Waker(ledger, courier, clock),

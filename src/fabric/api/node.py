@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fabric.runtime.mesh import Mesh
     from fabric.runtime.outcomes import Outcomes
     from fabric.runtime.submitter import Submitter
+    from fabric.runtime.worker import Worker
 
 EntityId = str | uuid.UUID
 Deadline = Duration | datetime
@@ -56,7 +57,10 @@ class Directory:
 class Node:
     """Get one from `fabric.connect`."""
 
-    def __init__(self, mesh: Mesh, submitter: Submitter, outcomes: Outcomes, view: View) -> None:
+    def __init__(
+        self, mesh: Mesh, submitter: Submitter, outcomes: Outcomes, view: View, worker: Worker | None
+    ) -> None:
+        self._worker = worker
         self._mesh = mesh
         self._submitter = submitter
         self._outcomes = outcomes
@@ -73,6 +77,12 @@ class Node:
     @property
     def namespace(self) -> str:
         return self._mesh.topics.namespace
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has the broker and the store, and each of its processors consumes or is paused."""
+        mesh = self._mesh
+        return mesh.broker.connected and mesh.host.in_touch and (self._worker is None or self._worker.ready)
 
     async def call(
         self,
@@ -119,17 +129,21 @@ class Node:
         return Handle(self, entity_id_for(id))
 
     async def entities(
-        self, *, state: State | None = None, reason: str | None = None, processor: str | None = None
+        self,
+        *,
+        state: State | None = None,
+        reason: str | None = None,
+        processor: str | None = None,
+        newest_first: bool = False,
     ) -> AsyncGenerator[Status]:
-        """The status of each retained entity that matches, oldest first."""
+        """The status of each retained entity that matches, in the order of their submission."""
         states = typing.get_args(State)
         if state is not None and state not in states:
             raise ConfigError(f"state={state!r} is not valid.", remedy=f"Pass one of {', '.join(states)}.")
         # A queued row shows as waiting while its processor is away.
         stored = [each for each in states if state in (None, each) or (each, state) == ("queued", "waiting")]
-        after: int | None = 0
-        while after is not None:
-            found, after = await self._mesh.ledger.scan(MESH, after, stored, processor)
+        name = processor and _processor_name(processor)
+        async for found in self._mesh.ledger.scan(MESH, stored, name, newest_first=newest_first):
             for entity in found:
                 status = await status_of(self._mesh, entity)
                 if state in (None, status.state) and reason in (None, status.reason):

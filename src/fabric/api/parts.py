@@ -46,8 +46,7 @@ async def open_parts(settings: Settings) -> AsyncIterator[Parts]:
     clock, folder = Clock(), folder_of(settings)
     broker, database, blobs = broker_for(settings), database_for(settings, clock), blobs_for(settings)
     key, old_keys = keys_of(settings)
-    is_local = store_path_of(settings) or isinstance(broker, SharedBroker) or not settings.blobs.url
-    if key is None or (is_local and settings.profile == "desktop"):
+    if isinstance(broker, SharedBroker) or not (key and settings.store.url and settings.blobs.url):
         state_folder.prepare(folder)
     await database.open()
     try:

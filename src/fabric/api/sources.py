@@ -79,7 +79,9 @@ def _flatten(mapping: Mapping[str, Any], origin: str, prefix: str = "") -> _Valu
         if value is None or (value == "" and name != "namespace"):
             continue
         if members and not isinstance(value, Mapping):
-            raise ConfigError(f"'{name}' in {origin} is a group.", remedy=f"Set {' or '.join(members)}.")
+            raise ConfigError(
+                f"'{name}' in {origin} is a group.", remedy=f"Set one of its members, such as {members[0]}."
+            )
         found = _flatten(value, origin, f"{name}.") if members else {name: (value, origin)}
         if repeated := min(found.keys() & values.keys(), default=None):
             raise ConfigError(f"'{repeated}' is given twice in {origin}.", remedy="Keep one.")

@@ -19,8 +19,9 @@ log = logging.getLogger("fabric.runtime")
 class Caretaker:
     """Each chore takes a page, and asks for another round at once if that was full."""
 
-    def __init__(self, mesh: Mesh) -> None:
+    def __init__(self, mesh: Mesh, *, forgets: bool) -> None:
         self._mesh = mesh
+        self._forgets = forgets
         self.nudge = asyncio.Event()
 
     async def run(self) -> None:
@@ -29,7 +30,7 @@ class Caretaker:
     async def round(self) -> None:
         mesh = self._mesh
         await mesh.host.bury_the_dead()
-        done = [await self._take_over(), await mesh.ledger.forget(mesh.retention_s)]
+        done = [await self._take_over(), await mesh.ledger.forget(mesh.retention_s) if self._forgets else 0]
         done += [await self._route(schema) for schema in await mesh.ledger.unrouted_schemas()]
         if PAGE in done:
             self.nudge.set()

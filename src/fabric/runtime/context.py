@@ -29,6 +29,7 @@ class _Facts:
         self._mesh = mesh
         self._claim = claim
         self._loop = asyncio.get_running_loop()
+        self._reporting = asyncio.Lock()
         self.state = state
         """What the app's lifespan yielded."""
         self.cancelled = False
@@ -57,7 +58,8 @@ class _Facts:
         progress = (await _progress(mesh, report, fraction)).SerializeToString()
         if len(progress) > MAX_REPORT_BYTES:
             raise _refusal("max-size", f"is {len(progress):,} bytes, and the limit is {MAX_REPORT_BYTES:,}")
-        number = await mesh.persist(lambda: mesh.ledger.report(claim, progress))
+        async with self._reporting:  # Each takes the number after the last.
+            number = await mesh.persist(lambda: mesh.ledger.report(claim, progress))
         if number is None:
             self.cancelled = True
             raise Cancelled(

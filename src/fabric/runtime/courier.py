@@ -11,14 +11,21 @@ from fabric.broker.interface import Broker, Message
 from fabric.broker.topics import OWNER, REPLY_TO, STATUS_TO, Topics
 from fabric.contracts import pb
 from fabric.contracts.failures import to_failure
-from fabric.runtime.entity import TERMINAL, Claim, Ending, Entity, Submission
+from fabric.runtime.entity import MESH, TERMINAL, Claim, Ending, Entity, EntityKey, Submission
 from fabric.runtime.ledger import Ledger
+from fabric.runtime.records import Request
 from fabric.store.keys import Damaged
 
 log = logging.getLogger("fabric.runtime")
 
 REPUBLISHED_AT = "republishedAt"
 """A property of each copy but the first: when it was sent, on the store's clock."""
+
+IN_LEDGER = "inLedger"
+"""A property that stands for an envelope too large for the broker. It is the entity's id."""
+
+_HEADROOM_BYTES = 4096
+"""For the topic and the properties, which some brokers count against their limit."""
 
 
 class Courier:
@@ -27,6 +34,7 @@ class Courier:
         self._topics = topics
         self._queue_of = lru_cache(maxsize=1024)(topics.requests)
         self._ledger = ledger
+        self._last_refusal = ""
 
     def request(self, submission: Submission, envelope: bytes) -> None:
         properties = {OWNER: submission.owner, REPLY_TO: submission.reply_to, STATUS_TO: submission.status_to}
@@ -36,25 +44,31 @@ class Courier:
         """Requests are read one by one, so a page of large ones is never in memory at once."""
         now = repr(await self._ledger.now())
         for entity in entities:
-            try:
-                request = await self._ledger.request(entity)
-            except Damaged as error:
-                ending = Ending("rejected", "damaged", error)
-                if await self._ledger.reject(entity, ending):
-                    self.failure(entity.reply_to, entity.id, ending)
-                continue
-            if request:
+            if request := await self._stored(entity):
                 replies = {REPLY_TO: request.reply_to, STATUS_TO: request.status_to}
                 self._send(entity, request.envelope, {OWNER: entity.owner, REPUBLISHED_AT: now, **replies})
 
+    async def fetch(self, stand_in: Message) -> Message | None:
+        """The message that one with `IN_LEDGER` stands for, unless its entity no longer needs it."""
+        key = EntityKey(stand_in.properties.get(OWNER) or MESH, stand_in.properties[IN_LEDGER])
+        entity = await self._ledger.get(key) if "".join(key).isprintable() else None
+        request = await self._stored(entity) if entity and entity.state == "queued" else None
+        return stand_in._replace(payload=request.envelope) if request else None
+
     def result(self, reply_to: str, entity_id: str, result: pb.Body) -> None:
+        """An outcome without its result sends the caller to the ledger."""
         outcome = pb.Outcome(entity_id=entity_id, state=pb.TERMINAL_STATE_COMPLETED, result=result)
-        self._broker.publish(Message(reply_to, outcome.SerializeToString()))
+        if not self._fits(data := outcome.SerializeToString()):
+            outcome.ClearField("result")
+            data = outcome.SerializeToString()
+        self._broker.publish(Message(reply_to, data))
 
     def failure(self, reply_to: str, entity_id: str, ending: Ending) -> None:
         outcome = pb.Outcome(
             entity_id=entity_id, state=TERMINAL[ending.state], failure=to_failure(ending.error)
         )
+        if not self._fits(outcome.SerializeToString()):
+            outcome.ClearField("failure")
         self._broker.publish(Message(reply_to, outcome.SerializeToString()))
 
     def interruption(self, entity: Entity, ending: Ending) -> None:
@@ -64,17 +78,34 @@ class Courier:
 
     def progress(self, claim: Claim, number: int, progress: bytes) -> None:
         properties = {"seq": str(number), "attempt": str(claim.attempt)}
-        self._broker.publish(Message(claim.status_to, progress, properties))
+        self._broker.publish(Message(claim.status_to, progress if self._fits(progress) else b"", properties))
+
+    async def _stored(self, entity: Entity) -> Request | None:
+        try:
+            return await self._ledger.request(entity)
+        except Damaged as error:
+            ending = Ending("rejected", "damaged", error)
+            if await self._ledger.reject(entity, ending):
+                self.failure(entity.reply_to, entity.id, ending)
+            return None
+
+    def _fits(self, payload: bytes) -> bool:
+        return len(payload) + _HEADROOM_BYTES <= self._broker.max_payload_bytes
 
     def _send(self, entity: Submission | Entity, envelope: bytes, properties: dict[str, str]) -> None:
         topic = self._queue_of(entity.processor, entity.fingerprint).topic
+        if not self._fits(envelope):
+            envelope, properties = b"", {**properties, IN_LEDGER: entity.id}
         receipt = self._broker.send(Message(topic, envelope, properties))
         if receipt.done():
-            _note_refusal(receipt)
+            self._note_refusal(receipt)
         else:
-            receipt.add_done_callback(_note_refusal)
+            receipt.add_done_callback(self._note_refusal)
 
-
-def _note_refusal(receipt: asyncio.Future[None]) -> None:
-    if not receipt.cancelled() and (error := receipt.exception()):
-        log.debug("A request will be published again from the ledger: %s", error)
+    def _note_refusal(self, receipt: asyncio.Future[None]) -> None:
+        """A broker that is up and refuses is worth a warning, once for each cause in a row."""
+        if not receipt.cancelled() and (error := receipt.exception()):
+            is_news = self._broker.connected and str(error) != self._last_refusal
+            self._last_refusal = str(error)
+            level = logging.WARNING if is_news else logging.DEBUG
+            log.log(level, "A request will be published again from the ledger. %s", error)

@@ -38,6 +38,8 @@ class Host:
         self.id = uuid.uuid4().hex
         self.on_new_identity: Callable[[Identity], None] = lambda identity: None
         self.holds_work: Callable[[], bool] = lambda: False
+        self.in_touch = True
+        """Whether the store answered the latest renewal of the lease."""
         self._database = database
         self._clock = clock
         self._name = name
@@ -122,7 +124,12 @@ class Host:
 
     async def _keep_lease(self, leases: Leases) -> None:
         async def renew() -> None:
-            if not await leases.renew():
+            try:
+                is_present, self.in_touch = await leases.renew(), True
+            except Unavailable:
+                self.in_touch = False
+                raise
+            if not is_present:
                 log.warning(
                     "Node %s was silent past its lease, and its work was taken over.", self.identity[0]
                 )

@@ -8,8 +8,9 @@ from collections import deque
 from typing import Any
 
 from fabric.base.errors import FabricError
-from fabric.broker.interface import Delivery, Subscription
+from fabric.broker.interface import Delivery, Message, Subscription
 from fabric.runtime.attempt import Attempt
+from fabric.runtime.courier import IN_LEDGER
 from fabric.runtime.floor import Floor, Job
 from fabric.runtime.intake import Intake
 from fabric.runtime.mesh import Mesh
@@ -37,6 +38,10 @@ class Lane:
         self._consumer: Subscription | None = None
         self._is_open = False
         floor.on_reopen.append(self._fill_slots)
+
+    @property
+    def is_consuming(self) -> bool:
+        return self._consumer is not None
 
     async def open(self) -> None:
         if self._consumer is None:
@@ -98,7 +103,13 @@ class Lane:
 
     async def _serve(self, job: Job, delivery: Delivery) -> None:
         mesh = self._mesh
-        intake = Intake(mesh, self.processor, delivery.message)
+        message: Message | None = delivery.message
+        if IN_LEDGER in delivery.message.properties:
+            message = await mesh.persist(lambda: mesh.courier.fetch(delivery.message))
+        if message is None:
+            delivery.ack()
+            return
+        intake = Intake(mesh, self.processor, message)
         try:
             request = intake.admit()
         except FabricError as error:

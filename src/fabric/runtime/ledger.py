@@ -20,19 +20,23 @@ No statement leaves an ending, and only `claim` changes `attempt`, by adding one
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
+
 from fabric.base.errors import FabricError
 from fabric.contracts import pb
 from fabric.contracts.failures import to_failure
 from fabric.runtime.entity import Claim, Ending, Entity, EntityKey, Submission
 from fabric.runtime.records import PAGE, Records
-from fabric.store.database import Row
+from fabric.store.database import LOCKED, Groupable, Row
 from fabric.store.leases import PRESENT
 
 MAX_REPORTS = 10_000
 """Progress reports kept for one entity. Beyond that, the oldest go."""
 
 _IN_TIME = "(deadline IS NULL OR deadline > fabric_now())"
-_SAME_ATTEMPT = "state = 'running' AND attempt = :attempt"
+# A statement about one row says `state || ''` or `wake_at + 0`, which keeps the planner on the row's key.
+_IS_QUEUED = "state || '' = 'queued'"
+_SAME_ATTEMPT = "state || '' = 'running' AND attempt = :attempt"
 _ORPHANED = f"{_SAME_ATTEMPT} AND NOT {PRESENT.format(host='entities.host')}"
 _QUEUE = "state = 'queued', reason = '', published_at = fabric_now(), wake_at = deadline"
 _END = "state = :state, reason = :reason, failure = :failure, ended_at = fabric_now(), wake_at = NULL"
@@ -41,19 +45,19 @@ _INSERT = f"""INSERT INTO entities
     (namespace, request, created_at, published_at, {", ".join(Submission._fields)}, {{columns}})
     VALUES (:namespace, :request, fabric_now(), fabric_now(), :{", :".join(Submission._fields)}, {{values}})
     ON CONFLICT DO NOTHING"""
-_RECORD = _INSERT.format(columns="state, wake_at", values="'queued', :deadline")
+_RECORD = Groupable(_INSERT.format(columns="state, wake_at", values="'queued', :deadline"))
 _RECORD_ENDED = _INSERT.format(
     columns="state, reason, failure, ended_at", values=":state, :reason, :failure, fabric_now()"
 )
-_CLAIM = f"""UPDATE entities
+_CLAIM = Groupable(f"""UPDATE entities
     SET state = 'running', attempt = attempt + 1, max_attempts = :max_attempts, host = :host, node = :node
-    WHERE namespace = :namespace AND owner = :owner AND id = :id AND state = 'queued'
+    WHERE namespace = :namespace AND owner = :owner AND id = :id AND {_IS_QUEUED}
     AND processor = :processor AND type_name = :type_name AND fingerprint = :fingerprint AND digest = :digest
     AND {_IN_TIME} AND {PRESENT.format(host=":host")}
-    RETURNING {", ".join(Claim._fields[1:])}"""
-_COMPLETE = f"""UPDATE entities
+    RETURNING {", ".join(Claim._fields[1:])}""")
+_COMPLETE = Groupable(f"""UPDATE entities
     SET state = 'completed', result = :result, failure = NULL, ended_at = fabric_now(), wake_at = NULL
-    WHERE seq = :seq AND {_SAME_ATTEMPT} AND {_IN_TIME}"""
+    WHERE seq = :seq AND {_SAME_ATTEMPT} AND {_IN_TIME}""")
 
 
 class Ledger(Records):
@@ -95,8 +99,7 @@ class Ledger(Records):
 
     async def complete(self, claim: Claim, result: pb.Body) -> bool:
         sealed = self._seal(result.SerializeToString(), claim.key, "result")
-        parameters = {"seq": claim.seq, "attempt": claim.attempt, "result": sealed}
-        return bool(await self._database.write(_COMPLETE, parameters))
+        return bool(await self._write(_COMPLETE, claim, result=sealed))
 
     async def fail(self, claim: Claim, ending: Ending) -> bool:
         changes = f"{_END}, failures = failures + 1"
@@ -120,11 +123,11 @@ class Ledger(Records):
 
     async def wake(self, entity: Entity) -> bool:
         return await self._update(
-            entity, _QUEUE, f"state = 'waiting' AND wake_at <= fabric_now() AND {_IN_TIME}"
+            entity, _QUEUE, f"state = 'waiting' AND wake_at + 0 <= fabric_now() AND {_IN_TIME}"
         )
 
     async def reject(self, entity: Entity, ending: Ending) -> bool:
-        unmoved = "state = 'queued' AND processor = :processor"
+        unmoved = f"{_IS_QUEUED} AND processor = :processor"
         return await self._update(entity, _END, unmoved, ending, processor=entity.processor)
 
     async def expire(self, entity: Entity, ending: Ending) -> bool:
@@ -137,25 +140,25 @@ class Ledger(Records):
 
     async def route(self, entity: Entity, processor: str) -> bool:
         changes = "processor = :processor, published_at = fabric_now()"
-        return await self._update(entity, changes, "state = 'queued' AND processor = ''", processor=processor)
+        return await self._update(entity, changes, f"{_IS_QUEUED} AND processor = ''", processor=processor)
 
     async def note_republished(self, entity: Entity, before: float) -> bool:
         """Of the workers that find one message lost, only the first may publish it again."""
-        stale = "state = 'queued' AND published_at <= :before"
+        stale = f"{_IS_QUEUED} AND published_at <= :before"
         return await self._update(entity, "published_at = fabric_now()", stale, before=before)
 
     async def note_alone(self, claim: Claim) -> bool:
         return await self._update(claim, "alone = 1", _SAME_ATTEMPT)
 
     async def note_redriven(self, entity: Entity, new_id: str) -> bool:
-        return await self._update(entity, "redriven_as = :new_id", "ended_at IS NOT NULL", new_id=new_id)
+        return await self._update(entity, "redriven_as = :new_id", "ended_at + 0 IS NOT NULL", new_id=new_id)
 
     async def report(self, claim: Claim, progress: bytes) -> int | None:
         """The report's number, which runs on from one attempt to the next. None if the claim is lost."""
         rows = await self._write(
             f"""INSERT INTO progress
             SELECT seq, (SELECT coalesce(max(seq), 0) + 1 FROM progress WHERE entity = :seq), attempt, :report
-            FROM entities WHERE seq = :seq AND {_SAME_ATTEMPT} RETURNING seq""",
+            FROM entities WHERE seq = :seq AND {_SAME_ATTEMPT} {LOCKED} RETURNING seq""",
             claim,
             report=self._seal(progress, claim.key, "progress"),
         )
@@ -168,7 +171,8 @@ class Ledger(Records):
     async def forget(self, retention_s: float) -> int:
         """Remove up to a page of entities that ended longer ago than that, and count them."""
         old = f"""SELECT seq FROM entities
-            WHERE namespace = :namespace AND ended_at <= fabric_now() - :retention LIMIT {PAGE}"""
+            WHERE namespace = :namespace AND ended_at <= fabric_now() - :retention
+            ORDER BY ended_at LIMIT {PAGE}"""
         if not await self._read(old, retention=retention_s):
             return 0
         parameters = {"namespace": self._namespace, "retention": retention_s}
@@ -177,12 +181,13 @@ class Ledger(Records):
     async def _update(
         self, row: Entity | Claim, changes: str, condition: str, ending: Ending | None = None, **more: object
     ) -> bool:
-        sql = f"UPDATE entities SET {changes} WHERE seq = :seq AND {condition}"
+        sql = Groupable(f"UPDATE entities SET {changes} WHERE seq = :seq AND {condition}")
         return bool(await self._write(sql, row, **(self._ending(row.key, ending) if ending else {}), **more))
 
-    async def _write(self, sql: str, row: Entity | Claim, **more: object) -> list[Row]:
-        parameters = {"namespace": self._namespace, "seq": row.seq, "attempt": row.attempt, **more}
-        return await self._database.write(sql, parameters)
+    def _write(self, sql: str | Groupable, row: Entity | Claim, **more: object) -> Awaitable[list[Row]]:
+        owner, id = row.key
+        more.update(namespace=self._namespace, owner=owner, id=id, seq=row.seq, attempt=row.attempt)
+        return self._database.write(sql, more)
 
     def _ending(self, key: EntityKey, ending: Ending) -> dict[str, object]:
         failure = self._seal(to_failure(ending.error).SerializeToString(), key, "failure")

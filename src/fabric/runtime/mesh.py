@@ -19,6 +19,7 @@ from fabric.runtime.ledger import Ledger
 from fabric.runtime.retries import Retries
 from fabric.runtime.waker import Waker
 from fabric.store.catalog import Catalog
+from fabric.store.pauses import Pauses
 
 log = logging.getLogger("fabric.runtime")
 
@@ -34,6 +35,7 @@ class Mesh:
     gate: Gate
     ledger: Ledger
     catalog: Catalog
+    pauses: Pauses
     router: Router
     courier: Courier
     waker: Waker

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Payload
@@ -20,6 +22,8 @@ from fabric.runtime.mesh import Mesh
 from fabric.runtime.records import PAGE, Report
 from fabric.runtime.status import status_of
 from fabric.runtime.submitter import require, unknown
+
+T = TypeVar("T")
 
 Signal = asyncio.Future[pb.Body | None]
 """Resolves to an entity's result, or to None, which means: look at the ledger."""
@@ -102,8 +106,8 @@ class Outcomes:
             while True:
                 news.clear()
                 # The state is read first: no report can follow an ending.
-                entity = await self._look(entity_id)
-                reports = await mesh.ledger.reports(entity, after)
+                entity = await self._patiently(partial(self._look, entity_id))
+                reports = await self._patiently(partial(mesh.ledger.reports, entity, after))
                 for report in reports:
                     after = report.seq
                     yield report
@@ -134,9 +138,9 @@ class Outcomes:
             while True:
                 signal = self.listen(entity_id)
                 try:
-                    entity = await self._look(entity_id)
+                    entity = await self._patiently(partial(self._look, entity_id), timed_out)
                     if entity.ended_at is not None:
-                        return await self._ending(entity)
+                        return await self._ending(entity, timed_out)
                     if timed_out():
                         return None
                     if subscription is None and entity.reply_to != mesh.topics.response(
@@ -155,6 +159,18 @@ class Outcomes:
             if subscription:
                 await subscription.close()
 
+    async def _patiently(
+        self, read: Callable[[], Awaitable[T]], timed_out: Callable[[], bool] = lambda: False
+    ) -> T:
+        """An outage of the store does not end a wait, since the entity outlives it too."""
+        while True:
+            try:
+                return await read()
+            except Unavailable:
+                if self._closed or timed_out():
+                    raise
+            await self._mesh.clock.sleep(self._mesh.tick_s, routine=True)
+
     async def _look(self, entity_id: str) -> Entity:
         if self._closed:
             raise Unavailable(
@@ -164,10 +180,10 @@ class Outcomes:
             )
         return await require(self._mesh, entity_id)
 
-    async def _ending(self, entity: Entity) -> pb.Body:
+    async def _ending(self, entity: Entity, timed_out: Callable[[], bool]) -> pb.Body:
         if failure := self._mesh.ledger.failure(entity):
             raise from_failure(failure, entity.id)
-        result = await self._mesh.ledger.result(entity)
+        result = await self._patiently(partial(self._mesh.ledger.result, entity), timed_out)
         if result is None:
             raise unknown(self._mesh, entity.id)
         return result

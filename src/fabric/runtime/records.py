@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from typing import NamedTuple
 
 from fabric.contracts import pb
@@ -13,6 +13,27 @@ from fabric.store.leases import PRESENT
 
 PAGE = 256
 COLUMNS = ", ".join(Entity._fields)
+
+_STRETCH = 4 * PAGE
+_OPEN = {
+    "queued": "state = 'queued'",
+    "running": "state = 'running'",
+    "waiting": "state = 'waiting' AND wake_at IS NOT NULL",
+}
+"""The states that are no ending, each as a condition that has an index."""
+_OPEN_ROWS = """SELECT processor, type_name, fingerprint, state, created_at FROM entities
+    WHERE namespace = :namespace AND {}"""
+
+
+class Backlog(NamedTuple):
+    processor: str
+    type_name: str
+    fingerprint: str
+    queued: int
+    running: int
+    retrying: int
+    oldest_age_s: float | None
+    """Of the queued ones, since submission."""
 
 
 class Request(NamedTuple):
@@ -75,7 +96,8 @@ class Records:
 
     async def ended_among(self, owner: str, ids: Sequence[str]) -> list[str]:
         """Those of at most a page of ids that have an ending."""
-        names = {f"id{number}": id for number, id in enumerate(ids)}
+        # The list is padded to one of two lengths, since each length is a statement to be prepared.
+        names = {f"id{number}": ids[number % len(ids)] for number in range(8 if len(ids) <= 8 else PAGE)}
         rows = await self._read(
             f"""SELECT id, ended_at FROM entities WHERE namespace = :namespace AND owner = :owner
             AND id IN ({", ".join(f":{name}" for name in names)})""",
@@ -85,25 +107,40 @@ class Records:
         return [id for id, ended_at in rows if ended_at is not None]
 
     async def scan(
-        self, owner: str, after: int, states: Collection[State], processor: str | None
-    ) -> tuple[list[Entity], int | None]:
-        """The matches in the next stretch of rows, oldest first, and where to go on. No call reads more."""
-        start = (await self._read("SELECT min(seq) FROM entities WHERE seq > :after", after=after))[0][0]
-        if start is None:
-            return [], None
+        self, owner: str, states: Collection[State], processor: str | None, *, newest_first: bool
+    ) -> AsyncIterator[list[Entity]]:
+        """The matches in one stretch of rows after another. No statement reads more than a stretch."""
         names = {f"state{number}": state for number, state in enumerate(states)}
-        rows = await self._read(
-            # The `|| ''` keeps the planner on the range of `seq`, and off the index of all the owner's ids.
-            f"""SELECT {COLUMNS} FROM entities WHERE seq >= :start AND seq < :start + {4 * PAGE}
-            AND namespace || '' = :namespace AND owner = :owner
-            AND processor = coalesce(:processor, processor)
-            AND state IN ({", ".join(f":{name}" for name in names)}) ORDER BY seq""",
-            start=start,
-            owner=owner,
-            processor=processor,
-            **names,
+        nearest, beyond, order, step, last = (
+            ("max", "<", "DESC", -_STRETCH, 2**62) if newest_first else ("min", ">", "ASC", _STRETCH, 0)
         )
-        return [Entity(*row) for row in rows], start + 4 * PAGE - 1
+        find_start = f"SELECT {nearest}(seq) FROM entities WHERE seq {beyond} :last"
+        while (start := (await self._read(find_start, last=last))[0][0]) is not None:
+            last = start + step
+            rows = await self._read(
+                # Each `|| ''` keeps the planner on the range of `seq`.
+                f"""SELECT {COLUMNS} FROM entities WHERE seq BETWEEN :low AND :high
+                AND namespace || '' = :namespace AND owner || '' = :owner
+                AND processor = coalesce(:processor, processor)
+                AND state || '' IN ({", ".join(f":{name}" for name in names)}) ORDER BY seq {order}""",
+                low=min(start, last),
+                high=max(start, last),
+                owner=owner,
+                processor=processor,
+                **names,
+            )
+            yield [Entity(*row) for row in rows]
+
+    async def backlog(self) -> list[Backlog]:
+        """Each processor and schema that has entities with no ending. It reads all of those rows."""
+        rows = await self._read(
+            f"""SELECT processor, type_name, fingerprint,
+                {", ".join(f"count(CASE WHEN state = '{each}' THEN 1 END)" for each in _OPEN)},
+                fabric_now() - min(CASE WHEN state = 'queued' THEN created_at END)
+            FROM ({" UNION ALL ".join(map(_OPEN_ROWS.format, _OPEN.values()))}) AS open_rows
+            GROUP BY processor, type_name, fingerprint"""
+        )
+        return [Backlog(*row) for row in rows]
 
     async def due(self) -> list[Entity]:
         return await self._select(f"wake_at <= fabric_now() ORDER BY wake_at LIMIT {PAGE}")

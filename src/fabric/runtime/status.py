@@ -53,6 +53,9 @@ async def status_of(mesh: Mesh, entity: Entity) -> Status:
     # Whether a processor is live is the directory's to know, so the ledger does not store it.
     if state == "queued" and not await _has_processor(mesh, entity):
         state, reason, detail = "waiting", "no-processor", await _awaited(mesh, entity)
+    elif state == "queued" and entity.processor in await mesh.pauses.all():
+        detail = f"The processor is paused, until `fabric queues resume {entity.processor}`."
+        state, reason = "waiting", "paused"
     else:
         detail = _detail(entity, error)
     return Status(

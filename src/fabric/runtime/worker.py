@@ -49,12 +49,24 @@ class Worker:
             if lane.processor.health
         }
         self._complaints: dict[Lane, str | None] = {}
+        self._paused: set[str] = set()
+        self._switching = asyncio.Lock()
+        self._is_draining = False
         self._intake = Tasks()
         self._upkeep = Tasks()
         self._doubt = asyncio.Event()
 
+    @property
+    def ready(self) -> bool:
+        """Each processor consumes, or would if it were not paused."""
+        return not self._is_draining and all(
+            lane.is_consuming or (lane.processor.name in self._paused and not self._complaints.get(lane))
+            for lane in self._lanes
+        )
+
     async def start(self) -> None:
         mesh = self._mesh
+        self._paused = await mesh.pauses.all()
         schemas = {
             schema for lane in self._lanes for schema in (lane.processor.accepts, lane.processor.returns)
         }
@@ -71,6 +83,8 @@ class Worker:
                 mesh.clock, self._health_interval_s, partial(self._check_health, lane), name, delay=True
             )
             self._intake.spawn(checks, name)
+        pauses = repeat(mesh.clock, mesh.tick_s, self._follow_pauses, "Looking for pauses", delay=True)
+        self._intake.spawn(pauses, "Looking for pauses")
         sightings = repeat(
             mesh.clock, _SIGHTING_S, self._record_sightings, "Recording processors", delay=True
         )
@@ -81,6 +95,7 @@ class Worker:
 
     async def close(self) -> None:
         """Finish what the grace period allows, and hand back the rest."""
+        self._is_draining = True
         self._advertiser.drain()
         try:
             await self._stop_intake()
@@ -123,15 +138,36 @@ class Worker:
         complaint = await self._health[lane].complaint() if lane in self._health else None
         if lane in self._complaints and (complaint is None) == (self._complaints[lane] is None):
             return
-        if complaint is None:
-            await lane.open()
-            self._advertiser.offer(self._offer(lane))
-            log.info("The processor '%s' is taking work.", name)
-        else:
-            self._advertiser.withdraw(name)
+        async with self._switching:
+            if complaint is None:
+                await self._open_unless_paused(lane)
+                self._advertiser.offer(self._offer(lane))
+            else:
+                self._advertiser.withdraw(name)
+                await lane.close()
+                log.warning(
+                    "The processor '%s' takes no work while its health check fails: %s.", name, complaint
+                )
+            self._complaints[lane] = complaint
+
+    async def _follow_pauses(self) -> None:
+        """A paused processor stays advertised, so that work for it is still accepted."""
+        self._paused = await self._mesh.pauses.all()
+        async with self._switching:
+            for lane in self._lanes:
+                if self._complaints[lane] is None and lane.is_consuming == (
+                    lane.processor.name in self._paused
+                ):
+                    await self._open_unless_paused(lane)
+
+    async def _open_unless_paused(self, lane: Lane) -> None:
+        name = lane.processor.name
+        if name in self._paused:
             await lane.close()
-            log.warning("The processor '%s' takes no work while its health check fails: %s.", name, complaint)
-        self._complaints[lane] = complaint
+            log.warning("The processor '%s' is paused.", name)
+        else:
+            await lane.open()
+            log.info("The processor '%s' is taking work.", name)
 
     def _offer(self, lane: Lane) -> Offer:
         processor = lane.processor

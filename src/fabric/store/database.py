@@ -8,10 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from fabric.base.errors import Unavailable
 
 Row = tuple[Any, ...]
 Parameters = Mapping[str, object]
+
+LOCKED = "/* locked */"
+"""After a SELECT inside a write: the rows that it found cannot change before the write commits."""
+
+
+class Groupable(NamedTuple):
+    """A frequent write, of which a server may run many as one statement.
+
+    It is an UPDATE with no WHERE among its changes, or an `INSERT ... VALUES (...) ON CONFLICT DO NOTHING`.
+    Of the writes in a group that hit the same row, only one takes effect.
+    """
+
+    sql: str
+    key: tuple[str, ...] = ("namespace", "owner", "id")
+    """The table's unique columns. Each write has parameters of these names, which say what row it is for."""
 
 
 class Database(Protocol):
@@ -36,8 +53,12 @@ class Database(Protocol):
 
     async def read(self, sql: str, parameters: Parameters) -> list[Row]: ...
 
-    def write(self, sql: str, parameters: Parameters) -> Awaitable[list[Row]]:
+    def write(self, sql: str | Groupable, parameters: Parameters) -> Awaitable[list[Row]]:
         """The statement's rows, once it is on disk. Concurrent writes share a commit.
 
-        A statement without RETURNING gives an empty row for each row that it changed.
+        A statement without RETURNING gives one row, with no meaning, for each row that it changed.
         """
+
+
+def closed() -> Unavailable:
+    return Unavailable("The node is closed.", remedy="Use it inside its `fabric.connect` block.")

@@ -47,6 +47,12 @@ SQLITE: tuple[tuple[str, ...], ...] = (
             seen_at       REAL NOT NULL,
             PRIMARY KEY (namespace, type_name, fingerprint, name)
         )""",
+        # The processors that an operator has told to take no work.
+        """CREATE TABLE pauses (
+            namespace TEXT NOT NULL,
+            processor TEXT NOT NULL,
+            PRIMARY KEY (namespace, processor)
+        )""",
         """CREATE TABLE entities (
             seq          INTEGER PRIMARY KEY AUTOINCREMENT,  -- never reused, so a late write misses
             namespace    TEXT NOT NULL,

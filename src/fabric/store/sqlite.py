@@ -17,7 +17,7 @@ from pathlib import Path
 from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError, FabricError, Unavailable
 from fabric.base.locks import locked
-from fabric.store.database import Parameters, Row
+from fabric.store.database import Groupable, Parameters, Row, closed
 from fabric.store.migrations import SQLITE as MIGRATIONS
 from fabric.store.state_folder import disk_error
 
@@ -87,17 +87,17 @@ class SqliteDatabase:
 
     async def read(self, sql: str, parameters: Parameters) -> list[Row]:
         if not self._is_open:
-            raise _closed()
+            raise closed()
         try:
             return self._reader.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise self._translate(error) from None
 
-    def write(self, sql: str, parameters: Parameters) -> asyncio.Future[list[Row]]:
+    def write(self, sql: str | Groupable, parameters: Parameters) -> asyncio.Future[list[Row]]:
         if not self._is_open:
-            raise _closed()
+            raise closed()
         done: asyncio.Future[list[Row]] = self._loop.create_future()
-        self._pending.append((sql, parameters, done))
+        self._pending.append((sql if isinstance(sql, str) else sql.sql, parameters, done))
         if self._idle.is_set():
             self._idle.clear()
             # Two turns of the loop, so that a finish and the claim that fills its slot share a commit.
@@ -228,7 +228,3 @@ _FAULTS: dict[int, tuple[type[FabricError], str, str]] = {
     sqlite3.SQLITE_CORRUPT: (ConfigError, "it is damaged", _RESTORE),
     sqlite3.SQLITE_NOTADB: (ConfigError, "it is damaged, or no database", _RESTORE),
 }
-
-
-def _closed() -> Unavailable:
-    return Unavailable("The node is closed.", remedy="Use it inside its `fabric.connect` block.")

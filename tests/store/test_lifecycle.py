@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import fabric
 from fabric.contracts import pb
@@ -15,8 +22,7 @@ from fabric.runtime.entity import MESH, TERMINAL, Ending, EntityKey, Submission
 from fabric.runtime.ledger import Ledger
 from fabric.store.keys import Key, Keyring
 from fabric.store.leases import Leases
-from fabric.store.sqlite import SqliteDatabase
-from fabric.testing import FakeClock
+from tests.store.stores import OnPostgres, Store
 
 KEY, SCHEMA, HOSTS = EntityKey(MESH, "x"), ("a.B", "f" * 64), st.sampled_from("ab")
 ERROR = fabric.ProcessorFailed("It failed.")
@@ -37,14 +43,14 @@ class Model:
 
 
 class Lifecycle(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, store):
         super().__init__()
-        self.runner, self.clock, self.model, self.claims = asyncio.Runner(), FakeClock(), Model(), []
-        self.database, keyring = SqliteDatabase(None, self.clock), Keyring(Key(os.urandom(32)))
+        self.runner, self.model, self.claims = asyncio.Runner(), Model(), []
+        self.store, self.clock = store, store.clock
+        self.database, keyring = self.runner.run(store.open()), Keyring(Key(os.urandom(32)))
         self.ledgers = {host: Ledger(self.database, keyring, "ns", host) for host in "ab"}
         self.leases = {host: Leases(self.database, "ns", host, 5, 15) for host in "ab"}
         self.run, self.ledger = self.runner.run, self.ledgers["a"]
-        self.run(self.database.open())
 
     def teardown(self):
         self.run(self.database.close())
@@ -80,7 +86,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(seconds=st.sampled_from([1, 3]))
     def time_passes(self, seconds):
-        self.run(self.clock.advance(seconds))
+        self.run(self.store.advance(seconds))
 
     @rule(host=HOSTS, digest=st.sampled_from(["digest", "digest", "other"]))
     def claim(self, host, digest):
@@ -176,5 +182,13 @@ class Lifecycle(RuleBasedStateMachine):
         assert self.run(self.ledger.due()) == [row] * due
 
 
-TestLifecycle = Lifecycle.TestCase
-TestLifecycle.settings = settings(max_examples=120, stateful_step_count=40)
+def test_on_sqlite():
+    run_state_machine_as_test(
+        lambda: Lifecycle(Store(None)), settings=settings(max_examples=120, stateful_step_count=40)
+    )
+
+
+def test_on_postgres(postgres):
+    run_state_machine_as_test(
+        lambda: Lifecycle(OnPostgres(postgres)), settings=settings(max_examples=40, stateful_step_count=40)
+    )

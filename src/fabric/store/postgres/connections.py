@@ -1,0 +1,143 @@
+"""A few connections that are made when needed, and on which no call can hang."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import asyncpg
+
+from fabric.base.addresses import Address
+from fabric.base.errors import ConfigError, Unavailable, suggestion
+
+T = TypeVar("T")
+
+STATEMENT_TIMEOUT_S = 10
+_ANSWER_S = STATEMENT_TIMEOUT_S + 2
+_CONNECT_S = 5
+
+_OPTIONS = ("schema", "host", "sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "password")
+_ENCRYPTED = ("require", "verify-ca", "verify-full")
+
+# The ledger grows by thousands of rows a second, faster than statistics follow. A plan that was cached while
+# it was small would read all of it, so each statement is planned afresh, and always onto an index.
+_SESSION = f"""
+    SET statement_timeout = '{STATEMENT_TIMEOUT_S}s';
+    SET lock_timeout = '5s';
+    SET idle_in_transaction_session_timeout = '10s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET default_transaction_isolation = 'read committed';
+    SET plan_cache_mode = force_custom_plan; SET random_page_cost = 1.1; SET jit = off;
+    SET enable_seqscan = off; SET enable_bitmapscan = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+
+_RETRY = "Check that it is running, and that store.url names it."
+_REMEDIES = {
+    "28": "Check the username and the password of the store, and the server's pg_hba.conf.",
+    "3D": "Create the database, or correct its name in store.url.",
+    "42501": "Grant the user CREATE on the database, or the use of fabric's schema and its tables.",
+    "25006": "Point store.url at the primary.",
+    "53100": "Free some space on the server.",
+    "53300": "Raise max_connections: each fabric process takes up to 5.",
+    **dict.fromkeys(("40", "55P03", "57014"), "Try again. If it persists, see what else holds its locks."),
+    **dict.fromkeys(("08", "53", "57", "58", "XX"), _RETRY),
+}
+"""By the start of a SQLSTATE. Any other is a mistake in a statement or its values, and stays as it is."""
+
+
+class Connections:
+    def __init__(self, address: Address, count: int) -> None:
+        self.schema = address.options.get("schema", "fabric")
+        self._address = address
+        self._free: list[asyncpg.Connection] = []
+        self._room = asyncio.Semaphore(count)
+        self._closed = False
+        if unknown := min(address.options.keys() - _OPTIONS, default=None):
+            remedy = suggestion(unknown, _OPTIONS) or f"Its options are {', '.join(_OPTIONS)}."
+            raise ConfigError("The store URL has an unknown option.", remedy=remedy)
+        if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
+            raise ConfigError("The store URL's schema is not valid.", remedy="Use a-z, 0-9 and '_'.")
+
+    @property
+    def is_cleartext(self) -> bool:
+        options = self._address.options
+        is_local = not self._address.hosts and options.get("host", "").startswith("/")
+        return not is_local and options.get("sslmode", os.environ.get("PGSSLMODE")) not in _ENCRYPTED
+
+    async def use(self, work: Callable[[asyncpg.Connection], Awaitable[T]], within_s: float = 0) -> T:
+        """`Unavailable` leaves open whether `work` took effect."""
+        try:
+            async with asyncio.timeout(within_s or _ANSWER_S), self._room:
+                connection = await self._take()
+                is_sound = False
+                try:
+                    result = await work(connection)
+                    is_sound = not self._closed
+                    return result
+                finally:
+                    # After any mishap it may be in mid-statement, or on a server that is no longer primary.
+                    if is_sound:
+                        self._free.append(connection)
+                    else:
+                        connection.terminate()
+        except asyncpg.PostgresError as error:
+            state = error.sqlstate or ""
+            if not (remedy := _REMEDIES.get(state) or _REMEDIES.get(state[:2])):
+                raise
+            failure = self._unavailable(str(error).partition("\n")[0], remedy, sqlstate=state)
+        except ssl.SSLError as error:
+            failure = self._unavailable(str(error), "Check sslmode, sslrootcert and the host's name.")
+        except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            if isinstance(error, ValueError):  # A value that no column can take.
+                raise
+            failure = self._unavailable(str(error) or "it did not answer in time", _RETRY)
+        raise failure
+
+    async def close(self) -> None:
+        self._closed = True
+        while self._free:
+            connection = self._free.pop()
+            try:
+                await connection.close(timeout=1)
+            except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+                connection.terminate()
+
+    async def _take(self) -> asyncpg.Connection:
+        while self._free:
+            if not (connection := self._free.pop()).is_closed():
+                return connection
+        connection = await self._connect()
+        try:
+            await connection.execute(f'{_SESSION} SET search_path = "{self.schema}"')
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    async def _connect(self) -> asyncpg.Connection:
+        address = self._address
+        options = {name: value for name, value in address.options.items() if name != "schema"}
+        try:
+            return await asyncpg.connect(
+                f"postgresql://{','.join(map(str, address.hosts))}/?{urlencode(options)}",
+                user=address.username or None,
+                password=address.password or None,
+                database=address.path or None,
+                target_session_attrs="primary" if len(address.hosts) > 1 else None,
+                server_settings={"application_name": "fabric"},
+                timeout=_CONNECT_S,
+            )
+        except (asyncpg.ClientConfigurationError, FileNotFoundError) as error:
+            cause = str(error).rstrip(".")
+        raise ConfigError(f"The store URL cannot be used: {cause}.", remedy="Correct its options.")
+
+    def _unavailable(self, cause: str, remedy: str, **details: str) -> Unavailable:
+        message = f"The store {self._address} cannot be used: {cause.rstrip('.')}."
+        return Unavailable(message, remedy=remedy, details=details)

@@ -1,0 +1,184 @@
+"""The tables on PostgreSQL, as the steps that made them. `store/migrations.py` says what the columns mean.
+
+A released step never changes; add another. Replicas of the release before go on running, and restarting,
+while a new one rolls out. So a step only adds, and what it adds has a default. Something may be removed once
+no release since `usable_from` needs it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from typing import NamedTuple
+
+import asyncpg
+
+from fabric.base.errors import ConfigError, Unavailable
+from fabric.store.postgres.connections import Connections
+
+_LOCK = int.from_bytes(b"fabric")
+_STEP_S = 600
+_TRIES = 30
+_LOCK_NOT_AVAILABLE = "55P03"
+
+
+class Step(NamedTuple):
+    sql: str
+    usable_from: int
+    """The oldest format whose code still works after this step."""
+
+
+STEPS: tuple[Step, ...] = (
+    Step(
+        """
+        CREATE FUNCTION fabric_now() RETURNS float8 STABLE LANGUAGE sql
+            AS 'SELECT date_part(''epoch'', statement_timestamp())';
+        CREATE TABLE facts (
+            namespace text NOT NULL,
+            name      text NOT NULL,
+            value     text NOT NULL,
+            PRIMARY KEY (namespace, name)
+        );
+        CREATE TABLE nodes (
+            namespace      text NOT NULL,
+            id             text NOT NULL,
+            epoch          bigint NOT NULL,
+            host           text NOT NULL,
+            in_touch_since float8 NOT NULL,
+            expires_at     float8,
+            PRIMARY KEY (namespace, id)
+        );
+        CREATE INDEX nodes_by_host ON nodes (host);
+        CREATE TABLE roles (
+            namespace text NOT NULL,
+            name      text NOT NULL,
+            host      text NOT NULL,
+            PRIMARY KEY (namespace, name)
+        );
+        CREATE TABLE schemas (
+            namespace   text NOT NULL,
+            type_name   text NOT NULL,
+            fingerprint text NOT NULL,
+            algorithm   integer NOT NULL,
+            saved_at    float8 NOT NULL,
+            descriptors bytea NOT NULL,
+            PRIMARY KEY (namespace, type_name, fingerprint)
+        );
+        CREATE TABLE processors (
+            namespace     text NOT NULL,
+            type_name     text NOT NULL,
+            fingerprint   text NOT NULL,
+            name          text NOT NULL,
+            scale_to_zero integer NOT NULL,
+            seen_at       float8 NOT NULL,
+            PRIMARY KEY (namespace, type_name, fingerprint, name)
+        );
+        CREATE TABLE pauses (
+            namespace text NOT NULL,
+            processor text NOT NULL,
+            PRIMARY KEY (namespace, processor)
+        );
+        CREATE TABLE entities (
+            seq          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+            namespace    text COLLATE "C" NOT NULL,
+            owner        text COLLATE "C" NOT NULL,
+            id           text COLLATE "C" NOT NULL,
+            type_name    text COLLATE "C" NOT NULL,
+            fingerprint  text COLLATE "C" NOT NULL,
+            digest       text NOT NULL,
+            target       text NOT NULL,
+            processor    text COLLATE "C" NOT NULL,
+            trace_id     text NOT NULL,
+            reply_to     text NOT NULL,
+            status_to    text NOT NULL,
+            state        text NOT NULL,
+            reason       text NOT NULL DEFAULT '',
+            attempt      integer NOT NULL DEFAULT 0,
+            failures     integer NOT NULL DEFAULT 0,
+            max_attempts integer NOT NULL DEFAULT 0,
+            deaths       integer NOT NULL DEFAULT 0,
+            alone        integer NOT NULL DEFAULT 0,
+            host         text COLLATE "C" NOT NULL DEFAULT '',
+            node         text NOT NULL DEFAULT '',
+            redrive_of   text,
+            redriven_as  text,
+            created_at   float8 NOT NULL,
+            published_at float8 NOT NULL,
+            deadline     float8,
+            wake_at      float8,
+            ended_at     float8,
+            failure      bytea,
+            request      bytea NOT NULL,
+            result       bytea,
+            UNIQUE (id, namespace, owner)  -- The id leads, so no scan of a namespace is planned onto this.
+        ) WITH (autovacuum_vacuum_scale_factor = 0.02, toast_tuple_target = 4080);
+        -- Sealed bytes do not compress.
+        ALTER TABLE entities ALTER request SET STORAGE EXTERNAL, ALTER result SET STORAGE EXTERNAL;
+        CREATE INDEX entities_queued ON entities (namespace, processor, type_name, fingerprint, published_at)
+            WHERE state = 'queued';
+        CREATE INDEX entities_running ON entities (namespace, host) WHERE state = 'running';
+        CREATE INDEX entities_waking ON entities (namespace, wake_at) WHERE wake_at IS NOT NULL;
+        CREATE INDEX entities_ended ON entities (namespace, ended_at) WHERE ended_at IS NOT NULL;
+        CREATE TABLE progress (
+            entity  bigint NOT NULL REFERENCES entities ON DELETE CASCADE,
+            seq     bigint NOT NULL,
+            attempt integer NOT NULL,
+            report  bytea NOT NULL,
+            PRIMARY KEY (entity, seq)
+        );
+        """,
+        usable_from=1,
+    ),
+)
+
+
+async def migrate(connections: Connections, location: str) -> None:
+    """A store that is up to date is only read, so a replica needs no right to create or alter."""
+    version, usable_from = await connections.use(_format)
+    if usable_from > len(STEPS):
+        raise ConfigError(
+            f"The store {location} has format {version}, from a newer version of fabric, and needs one that "
+            f"knows format {usable_from}; this one knows formats up to {len(STEPS)}.",
+            remedy="Upgrade fabric.",
+        )
+    for number, step in enumerate(STEPS[version:], version + 1):
+        await _apply(connections, _script(connections.schema, number, step))
+
+
+async def _format(connection: asyncpg.Connection) -> tuple[int, int]:
+    if not await connection.fetchval("SELECT to_regclass('formats') IS NOT NULL"):
+        return 0, 0
+    return tuple(await connection.fetchrow("SELECT max(version), max(usable_from) FROM formats"))
+
+
+async def _apply(connections: Connections, script: str) -> None:
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            await connections.use(lambda connection: connection.execute(script), _STEP_S)
+        except Unavailable as error:
+            if not tries_left or error.details.get("sqlstate") != _LOCK_NOT_AVAILABLE:
+                raise
+            await asyncio.sleep(1)
+        else:
+            return
+
+
+def _script(schema: str, number: int, step: Step) -> str:
+    """One message, and so one transaction that never waits for its client. All but the first find it done.
+
+    Replicas queue behind a step that waits for a table, so it gives up after a second and is tried again.
+    """
+    return f"""
+        SET LOCAL statement_timeout = '{_STEP_S}s'; SET LOCAL lock_timeout = 0;
+        SELECT pg_advisory_xact_lock({_LOCK});
+        SET LOCAL lock_timeout = '1s';
+        DO $step$ BEGIN
+            IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{schema}') THEN
+                CREATE SCHEMA "{schema}";
+            END IF;
+            CREATE TABLE IF NOT EXISTS "{schema}".formats (
+                version integer PRIMARY KEY, usable_from integer NOT NULL);
+            IF NOT EXISTS (SELECT FROM "{schema}".formats WHERE version = {number}) THEN
+                {step.sql}
+                INSERT INTO "{schema}".formats VALUES ({number}, {step.usable_from});
+            END IF;
+        END $step$"""

@@ -1,0 +1,185 @@
+"""What only the store on PostgreSQL has to get right."""
+
+import asyncio
+import socket
+from dataclasses import replace
+
+import asyncpg
+import pytest
+
+import fabric
+from fabric.base.addresses import Host, parse_address
+from fabric.store.database import Groupable
+from fabric.store.postgres import PostgresDatabase, connections, migrations
+from fabric.store.postgres.migrations import STEPS, Step
+from tests.runtime.contract import Echo, Job
+from tests.servers.relay import Relay
+from tests.store.stores import Store
+from tests.waiting import until
+
+PUT = Groupable(
+    "INSERT INTO facts VALUES (:namespace, :name, :value) ON CONFLICT DO NOTHING", ("namespace", "name")
+)
+COUNT = "SELECT count(*) FROM facts"
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_url()
+
+
+@pytest.fixture
+async def opened(url):
+    databases = []
+
+    async def opened(**changes):
+        databases.append(database := PostgresDatabase(replace(parse_address(url, "store"), **changes)))
+        await database.open()
+        return database
+
+    yield opened
+    for each in databases:
+        await each.close()
+
+
+@pytest.fixture
+async def admin(postgres, url):
+    connection = await asyncpg.connect(postgres.url, server_settings={"search_path": url.rpartition("=")[2]})
+    yield connection
+    await connection.close()
+
+
+def put(database, name, value=""):
+    return database.write(PUT, {"namespace": "ns", "name": str(name), "value": value})
+
+
+async def test_its_tables_have_the_columns_that_sqlites_have(opened):
+    sqlite = await Store(None).open()
+    theirs = await sqlite.read(
+        """SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c
+        WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' ORDER BY t.name, c.cid""",
+        {},
+    )
+    await sqlite.close()
+    ours = await (await opened()).read(
+        """SELECT table_name, column_name FROM information_schema.columns
+        WHERE table_schema = current_schema AND table_name <> 'formats' ORDER BY 1, ordinal_position""",
+        {},
+    )
+    assert ours == theirs != []
+
+
+async def test_a_session_has_its_timeouts_and_syncs_even_if_the_role_does_not(opened, admin):
+    await admin.execute("ALTER ROLE fabric SET synchronous_commit = off")
+    try:
+        database = await opened()
+    finally:
+        await admin.execute("ALTER ROLE fabric RESET synchronous_commit")
+    names = ["statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout", "synchronous_commit"]
+    values = [(await database.read("SELECT current_setting(:name)", {"name": name}))[0][0] for name in names]
+    assert values == ["10s", "5s", "10s", "on"]
+
+
+async def test_concurrent_writes_share_a_commit_and_a_bad_one_fails_alone(opened):
+    database = await opened()
+    await asyncio.gather(*(put(database, number) for number in range(500)))
+    assert await database.read("SELECT count(DISTINCT CAST(xmin AS text)) FROM facts", {}) == [(2,)]
+    results = await asyncio.gather(
+        put(database, "a"), put(database, "b", "\0"), put(database, "c"), return_exceptions=True
+    )
+    assert [isinstance(each, Exception) for each in results] == [False, True, False]
+    assert await database.read(COUNT, {}) == [(502,)]
+
+
+async def test_a_cut_or_silent_network_is_an_outage_that_ends_by_itself(postgres, opened, monkeypatch):
+    async with Relay("127.0.0.1", postgres.port) as relay:
+        database = await opened(hosts=(Host("127.0.0.1", relay.port),))
+        for start, end in ((relay.freeze, relay.thaw), (relay.cut, lambda: None)):
+            await put(database, "before")
+            with monkeypatch.context() as patch:
+                patch.setattr(connections, "_ANSWER_S", 0.2)
+                start()
+                results = await asyncio.gather(
+                    *(put(database, n) for n in range(600)), return_exceptions=True
+                )
+            assert {type(each) for each in results} == {fabric.Unavailable}
+            end()
+            assert await put(database, start.__name__)
+        await database.close()
+
+
+async def test_a_new_step_runs_once_while_old_replicas_work_and_restart(url, opened, admin, monkeypatch):
+    async with fabric.connect(Echo().app, store=url) as old:
+        await old.call(Job(text="before"), id="kept")
+        with monkeypatch.context() as patch:
+            step = Step(
+                "ALTER TABLE entities ADD note text DEFAULT 'new'; ALTER TABLE nodes ADD zone text;", 1
+            )
+            patch.setattr(migrations, "STEPS", (*STEPS, step))
+            # A long reader, such as a backup, holds the step up, and the step must not hold up the work.
+            async with admin.transaction():
+                await admin.execute("SELECT FROM entities")
+                newer = asyncio.gather(*(opened() for _ in range(3)))
+                await until(
+                    lambda: admin.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation > 0")
+                )
+                assert (await old.call(Job(text="during"))).text == "during"
+            await newer
+        assert (await old.call(Job(text="after"))).text == "after"
+    async with fabric.connect(store=url) as restarted:
+        assert (await restarted.handle("kept").result()).text == "before"
+
+
+async def test_a_step_is_all_or_nothing_and_one_that_breaks_old_code_locks_that_out(opened, monkeypatch):
+    database, drop = await opened(), "DROP TABLE facts;"
+    monkeypatch.setattr(migrations, "STEPS", (*STEPS, Step(f"{drop} {drop}", len(STEPS) + 1)))
+    with pytest.raises(asyncpg.UndefinedTableError):
+        await opened()
+    assert await database.read(COUNT, {}) == [(0,)]
+    monkeypatch.setattr(migrations, "STEPS", (*STEPS, Step(drop, len(STEPS) + 1)))
+    await opened()
+    monkeypatch.undo()
+    with pytest.raises(fabric.ConfigError, match="from a newer version of fabric"):
+        await opened()
+
+
+async def test_a_replica_needs_no_right_to_create_and_its_password_no_escapes(postgres, url, opened, admin):
+    schema, password = url.rpartition("=")[2], "p#a[s@s/w?rd"
+    await admin.execute(f"CREATE ROLE {schema} LOGIN PASSWORD '{password}'")
+    limited = f"postgresql://{schema}:{password}@127.0.0.1:{postgres.port}/postgres?schema={schema}"
+    with pytest.raises(fabric.ConfigError, match="permission denied"):
+        await opened(username=schema, password=password)
+    await opened()
+    await admin.execute(
+        f"""GRANT USAGE ON SCHEMA {schema} TO {schema};
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {schema}"""
+    )
+    async with fabric.connect(Echo().app, store=limited) as node:
+        assert (await node.call(Job(text="a"))).text == "a"
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"password": "wrong"}, "password authentication failed"),
+        ({"path": "absent"}, "Create the database"),
+        ({"options": {"sslmod": "require"}}, "Did you mean 'sslmode'"),
+        ({"options": {"sslmode": "strict"}}, "sslmode"),
+        ({"options": {"schema": 'a"b'}}, "schema is not valid"),
+    ],
+)
+async def test_a_wrong_setting_is_named(opened, changes, cause):
+    with pytest.raises(fabric.ConfigError, match=cause):
+        await opened(**changes)
+
+
+async def test_required_tls_never_falls_back_to_clear(opened):
+    with pytest.raises(fabric.Unavailable, match="rejected SSL"):
+        await opened(options={"sslmode": "require"})
+
+
+async def test_the_first_host_that_answers_is_used(postgres, opened):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hosts = (Host(*closed.getsockname()), Host("127.0.0.1", postgres.port))
+        assert await (await opened(hosts=hosts)).read(COUNT, {}) == [(0,)]
