@@ -61,6 +61,13 @@ class Topics:
             self._topic("agent/request", processor, fingerprint[:16]),
         )
 
+    def any_request(self) -> str:
+        return self._topic("agent/request", None, None)
+
+    def any_reply(self, kind: Literal["status", "response"]) -> list[str]:
+        """Patterns for all that `is_reply` accepts, of one kind."""
+        return [self._topic(f"{caller}/{kind}", None, None) for caller in ("gateway", "agent")]
+
     def response(self, client: str | None, task: str | None) -> str:
         return self._topic("gateway/response", client, task)
 
@@ -83,6 +90,13 @@ class Topics:
     def directory_requests(self, cluster_id: str) -> Queue:
         return Queue(self._queue("directory", cluster_id), self._topic("directory/request", cluster_id))
 
+    def any_directory_request(self) -> str:
+        return self._topic("directory/request", None)
+
+    def queue_prefix(self) -> str:
+        """What the name of each queue of this namespace starts with, and that of no other's."""
+        return f"{self.namespace}/q/"
+
     def levels(self, topic: str) -> list[str]:
         """The levels below this namespace's prefix, or none if the topic is not in the namespace."""
         below = topic.removeprefix(f"{self._prefix}/")
@@ -93,7 +107,7 @@ class Topics:
         return _within(topic, MAX_TOPIC_BYTES)
 
     def _queue(self, branch: str, *names: str) -> str:
-        return _within("/".join([self.namespace, "q", branch, *map(_level, names)]), 200)
+        return _within(self.queue_prefix() + "/".join([branch, *map(_level, names)]), 200)
 
 
 def _level(name: str) -> str:

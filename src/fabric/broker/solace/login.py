@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import ssl
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,11 +16,11 @@ from solace.messaging.config.solace_properties import transport_layer_security_p
 from fabric.base.addresses import Address
 from fabric.base.errors import ConfigError
 from fabric.broker.access import Access
+from fabric.broker.solace.files import authorities, read
 
 Properties = dict[str, str | int | bool]
 
 _TLS_SCHEMES = ("tcps", "wss")
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def vpn_of(address: Address) -> str:
@@ -74,7 +72,7 @@ def properties(access: Access) -> Iterator[Properties]:
         return
     # The client takes only a folder, with nothing in it but certificates.
     with tempfile.TemporaryDirectory(prefix="fabric-ca-") as folder:
-        Path(folder, "authorities.pem").write_bytes(_authorities(access.ca))
+        Path(folder, "authorities.pem").write_text(authorities(access.ca, "broker.ca"))
         yield plain | {
             tls.TRUST_STORE_PATH: folder,
             tls.CERT_VALIDATED: True,
@@ -87,8 +85,8 @@ def _credentials(access: Access) -> Properties:
     username = access.address.username
     if access.cert:
         key = access.cert_key or access.cert
-        _read(access.cert, "cert")
-        _read(key, "cert_key")
+        read(access.cert, "broker.cert")
+        read(key, "broker.cert_key")
         optional = {
             authentication.SCHEME_CLIENT_CERT_USER_NAME: username,
             authentication.SCHEME_CLIENT_PRIVATE_KEY_FILE_PASSWORD: access.cert_password,
@@ -114,31 +112,6 @@ def _credentials(access: Access) -> Properties:
 
 
 def _token_in(path: Path) -> str:
-    if token := _read(path, "token_file").decode(errors="replace").strip():
+    if token := read(path, "broker.token_file").strip():
         return token
     raise ConfigError(f"`broker.token_file`, {path}, is empty.", remedy="Write an access token to it.")
-
-
-def _authorities(ca: Path | None) -> bytes:
-    system = ssl.get_default_verify_paths()
-    places = [ca] if ca else [Path(each) for each in (system.cafile, system.capath) if each]
-    files = [
-        file
-        for place in places
-        for file in (filter(Path.is_file, sorted(place.glob("*"))) if place.is_dir() else [place])
-    ]
-    if found := dict.fromkeys(each for file in files for each in _CERTIFICATE.findall(_read(file, "ca"))):
-        return b"\n".join([*found, b""])
-    raise ConfigError(
-        f"There is no PEM certificate in {ca or 'the trust store of this system'}.",
-        remedy="Set `broker.ca` to a PEM file, or to a folder of them.",
-    )
-
-
-def _read(path: Path, setting: str) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ConfigError(
-            f"{path} cannot be read: {error.strerror}.", remedy=f"Correct `broker.{setting}`."
-        ) from None

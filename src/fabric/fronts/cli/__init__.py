@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import typer
 
-from fabric.fronts.cli import dead, demo, entities, init, nodes, run, schema, submit
+from fabric.fronts.cli import (
+    dead,
+    demo,
+    doctor,
+    entities,
+    init,
+    key,
+    nodes,
+    provision,
+    queues,
+    run,
+    schema,
+    submit,
+)
 from fabric.fronts.cli.commands import command, root
 
 
@@ -18,7 +31,10 @@ def main() -> None:
         submit.submit,
         entities.status,
         entities.cancel,
+        entities.entities,
         nodes.nodes,
+        doctor.doctor,
+        provision.provision,
     ):
         program.command()(command(function))
 
@@ -32,6 +48,17 @@ def main() -> None:
     schemas.command()(command(schema.fingerprint))
     schemas.command()(command(schema.diff))
     program.add_typer(schemas, name="schema")
+
+    backlogs = typer.Typer(callback=command(queues.list_), invoke_without_command=True)
+    backlogs.command()(command(queues.pause))
+    backlogs.command()(command(queues.resume))
+    backlogs.command()(command(queues.prune))
+    program.add_typer(backlogs, name="queues")
+
+    keys = _group("Make a key, or finish changing to one.")
+    keys.command()(command(key.new))
+    keys.command()(command(key.reseal))
+    program.add_typer(keys, name="key")
 
     program(prog_name="fabric")
 

@@ -1,0 +1,136 @@
+"""The objects that one namespace needs on a Solace broker. No I/O."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from fabric.broker.interface import Queue
+from fabric.broker.messages import MAX_PAYLOAD_BYTES
+from fabric.broker.solace.rights import Role, rights_of
+from fabric.broker.solace.semp import path_of
+from fabric.broker.topics import Topics
+
+Attributes = Mapping[str, object]
+
+IDENTITY = {
+    "clientProfiles": ("clientProfileName",),
+    "aclProfiles": ("aclProfileName",),
+    "publishTopicExceptions": ("publishTopicExceptionSyntax", "publishTopicException"),
+    "subscribeTopicExceptions": ("subscribeTopicExceptionSyntax", "subscribeTopicException"),
+    "clientUsernames": ("clientUsername",),
+    "queueTemplates": ("queueTemplateName",),
+    "queues": ("queueName",),
+    "subscriptions": ("subscriptionTopic",),
+}
+"""For each of SEMP's collections, the attributes that name a member."""
+
+_MAX_UNACKED = 256
+"""Where a queue's consumer is not known. A node also holds itself to its own prefetch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    kind: str
+    identity: tuple[str, ...]
+    settings: Attributes = field(default_factory=dict)
+    parent: Item | None = None
+
+    @property
+    def collection(self) -> str:
+        return f"{self.parent.path}/{self.kind}" if self.parent else self.kind
+
+    @property
+    def path(self) -> str:
+        return path_of(self.collection, *self.identity)
+
+    @property
+    def name(self) -> str:
+        return self.identity[-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    topics: Topics
+    cluster_id: str
+    concurrency: Mapping[Queue, int] = field(default_factory=dict)
+    """The queues of the processors that are known beforehand."""
+    spool_mb: int | None = None
+    separate_directory: bool = False
+    """A queue has one owner, so the directory's belongs either to the workers' login or to its own."""
+    workers_create_queues: bool = True
+
+    @property
+    def logins(self) -> dict[Role, tuple[Role, ...]]:
+        """The roles that each login may play."""
+        if self.separate_directory:
+            return {"worker": ("worker",), "directory": ("directory",), "client": ("client",)}
+        return {"worker": ("worker", "directory"), "client": ("client",)}
+
+    def username(self, login: Role) -> str:
+        return f"{self.topics.namespace}.{login}"
+
+    def items(self) -> Iterator[Item]:
+        """Each comes after those that it refers to."""
+        for login in self.logins:
+            yield from self._login(login)
+        directory = self.topics.directory_requests(self.cluster_id)
+        template = {
+            "queueNameFilter": f"{self.topics.queue_prefix()}>",
+            **self._terms(directory, _MAX_UNACKED),
+        }
+        yield Item("queueTemplates", (f"{self.topics.namespace}.queues",), template)
+        yield from self._queue(directory, "directory" if self.separate_directory else "worker", _MAX_UNACKED)
+        for queue, concurrency in self.concurrency.items():
+            yield from self._queue(queue, "worker", concurrency)
+
+    def _login(self, login: Role) -> Iterator[Item]:
+        name = self._profile_name(login)
+        messaging = {
+            "allowGuaranteedMsgSendEnabled": True,
+            "allowGuaranteedMsgReceiveEnabled": login != "client",
+            "allowGuaranteedEndpointCreateEnabled": login == "worker" and self.workers_create_queues,
+            "allowGuaranteedEndpointCreateDurability": "durable",
+            # A request for a queue that is not there yet waits in the ledger.
+            "rejectMsgToSenderOnNoSubscriptionMatchEnabled": False,
+        }
+        yield Item("clientProfiles", (name,), messaging)
+        defaults = {
+            "clientConnectDefaultAction": "allow",
+            "publishTopicDefaultAction": "disallow",
+            "subscribeTopicDefaultAction": "disallow",
+        }
+        yield (acl := Item("aclProfiles", (name,), defaults))
+        for verb, patterns in rights_of(self.topics, *self.logins[login])._asdict().items():
+            for pattern in sorted(patterns):
+                yield Item(f"{verb}TopicExceptions", ("smf", pattern), parent=acl)
+        user = {"aclProfileName": name, "clientProfileName": name, "enabled": True}
+        yield Item("clientUsernames", (self.username(login),), user)
+
+    def _profile_name(self, login: Role) -> str:
+        """Solace allows 32 characters and no '/' or '.', so only a digest keeps namespaces apart."""
+        namespace = self.topics.namespace
+        digest = hashlib.sha256(namespace.encode()).hexdigest()[:10]
+        return f"{re.sub(r'[./]', '-', namespace)[:11]}-{digest}-{login}"
+
+    def _queue(self, queue: Queue, owner: Role, max_unacked: int) -> Iterator[Item]:
+        state = {"owner": self.username(owner), "ingressEnabled": True, "egressEnabled": True}
+        yield (item := Item("queues", (queue.name,), {**state, **self._terms(queue, max_unacked)}))
+        yield Item("subscriptions", (queue.topic,), parent=item)
+
+    def _terms(self, queue: Queue, max_unacked: int) -> Attributes:
+        return {
+            "accessType": "non-exclusive",
+            "permission": "no-access",  # It would go to every username in the message VPN.
+            "maxMsgSpoolUsage": self.spool_mb or math.ceil(queue.max_bytes / 2**20),
+            "maxMsgSize": MAX_PAYLOAD_BYTES,
+            "maxDeliveredUnackedMsgsPerFlow": max_unacked,
+            "rejectMsgToSenderOnDiscardBehavior": "always",
+            # Retries and deadlines are the ledger's.
+            "redeliveryEnabled": True,
+            "maxRedeliveryCount": 0,
+            "respectTtlEnabled": False,
+        }

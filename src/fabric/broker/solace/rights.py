@@ -1,0 +1,33 @@
+"""The topics that each role publishes to and subscribes to."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from fabric.broker.topics import Topics
+
+Role = Literal["worker", "directory", "client"]
+
+
+class Rights(NamedTuple):
+    publish: frozenset[str]
+    subscribe: frozenset[str]
+    """Solace checks a queue's subscriptions against these too."""
+
+
+def rights_of(topics: Topics, *roles: Role) -> Rights:
+    # Every node submits and does housekeeping, so it publishes requests again, ends entities and cancels.
+    publish = {topics.any_request(), *topics.any_reply("response"), topics.cancel(None), topics.probe()}
+    publish |= {topics.advertisement("node", None), topics.advertisement("presence", None)}
+    subscribe = {topics.response(None, None), topics.status(None, None)}
+    subscribe |= {topics.advertisement(None, None), topics.probe()}
+    offers = {topics.advertisement("processor", None), topics.advertisement("capacity", None)}
+    if "worker" in roles:
+        publish |= {*offers, *topics.any_reply("status")}
+        subscribe |= {topics.any_request(), topics.cancel(None)}
+    if "directory" in roles:
+        publish |= offers  # It speaks for the nodes that register by verb.
+        subscribe.add(topics.any_directory_request())
+    if "client" in roles:
+        publish.add(topics.any_directory_request())
+    return Rights(frozenset(publish), frozenset(subscribe))

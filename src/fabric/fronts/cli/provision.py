@@ -1,0 +1,185 @@
+"""`fabric provision`"""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fabric.api.app import processors_of
+from fabric.api.parts import NATS_SCHEMES, SOLACE_SCHEMES, check_cleartext
+from fabric.api.settings import Settings
+from fabric.base.addresses import scheme_of
+from fabric.base.errors import ConfigError
+from fabric.base.extras import needs_extra
+from fabric.broker.topics import Topics
+from fabric.fronts.actions import Data
+from fabric.fronts.apps import load_apps
+from fabric.fronts.cli.invocation import Invocation
+from fabric.fronts.cli.printing import Printer, counted
+
+if TYPE_CHECKING:
+    from fabric.broker.solace import Semp
+    from fabric.broker.solace.provisioning import Step
+
+
+def _flag(name: str, summary: str) -> object:
+    return typer.Option(name, help=summary)
+
+
+Apps = Annotated[list[str] | None, typer.Argument(metavar="APP...", help="Create these apps' queues too.")]
+DryRun = Annotated[bool, _flag("--dry-run", "Show the plan, and change nothing.")]
+SpoolMb = Annotated[
+    int | None, typer.Option(metavar="MB", min=1, max=6_000_000, help="Each queue's cap, in place of 64.")
+]
+Separate = Annotated[bool, _flag("--separate-directory", "Give the directory role a login of its own.")]
+Fixed = Annotated[bool, _flag("--fixed-queues", "Let workers create no queue. Name every app.")]
+Prune = Annotated[bool, _flag("--prune", "Remove the topics that no role or queue needs.")]
+Passwords = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="A file for each login, in place of SOLACE_<LOGIN>_PASSWORD."),
+]
+Random = Annotated[bool, _flag("--no-passwords", "For certificates or OAuth: set ones that nobody knows.")]
+Reset = Annotated[bool, _flag("--reset-passwords", "Set those of existing usernames too.")]
+
+
+def provision(
+    cli: Invocation,
+    apps: Apps = None,
+    dry_run: DryRun = False,
+    spool_mb: SpoolMb = None,
+    separate_directory: Separate = False,
+    fixed_queues: Fixed = False,
+    prune: Prune = False,
+    passwords: Passwords = None,
+    no_passwords: Random = False,
+    reset_passwords: Reset = False,
+) -> None:
+    """Set up this namespace's queues, logins and rights on a Solace broker."""
+    if passwords and no_passwords:
+        raise typer.BadParameter("it contradicts --passwords.", param_hint="--no-passwords")
+    settings, printer = cli.settings(), cli.printer
+    if not _is_solace(settings):
+        if printer.as_json:
+            printer.json({"dry_run": dry_run, "usernames": {}, "steps": [], "cautions": []})
+        else:
+            printer.line("There is nothing to provision: only a Solace broker needs it.")
+        return
+    with needs_extra("solace"):
+        from fabric.broker.solace import provisioning
+        from fabric.broker.solace.layout import Layout
+
+    semp, topics = _semp_for(settings), Topics(settings.namespace)
+    concurrency = {
+        topics.requests(each.name, each.accepts.fingerprint): each.concurrency
+        for _, each in processors_of(load_apps(apps or ()))
+    }
+    layout = Layout(topics, settings.cluster.id, concurrency, spool_mb, separate_directory, not fixed_queues)
+    usernames = {login: layout.username(login) for login in layout.logins}
+    password_of = _unknowable if no_passwords else _in_folder(passwords) if passwords else _in_environment
+
+    async def carry_out() -> Data:
+        async with semp:
+            cautions = await provisioning.cautions(semp)
+            found = await provisioning.survey(semp, layout.items())
+            steps = provisioning.plan(layout.items(), found, prune=prune, reset_passwords=reset_passwords)
+            if not dry_run:
+                # All are read first, so that a missing one leaves nothing half made.
+                needed = {step.item.name for step in steps if step.sets_password}
+                chosen = {name: password_of(login) for login, name in usernames.items() if name in needed}
+                for step in steps:
+                    await provisioning.apply(semp, step, chosen)
+        return {
+            "dry_run": dry_run,
+            "usernames": usernames,
+            "steps": [*map(_data, steps)],
+            "cautions": cautions,
+        }
+
+    _report(printer, cli.run(carry_out()))
+
+
+def _is_solace(settings: Settings) -> bool:
+    scheme = scheme_of(settings.broker.url)
+    if settings.broker.url in ("", "memory://") or scheme in NATS_SCHEMES:
+        return False
+    if scheme not in SOLACE_SCHEMES:
+        raise ConfigError("The broker URL is not that of a known broker.", remedy="Use tcps:// for Solace.")
+    return True
+
+
+def _semp_for(settings: Settings) -> Semp:
+    from fabric.broker.solace import Semp, vpn_of
+
+    if not settings.admin.url:
+        raise ConfigError(
+            "Provisioning needs Solace's management API, and `admin.url` is not set.",
+            remedy="Set FABRIC_ADMIN__URL to https://host:1943, with `admin.username` and `admin.password`.",
+        )
+    address = settings.admin.address("admin")
+    if address.scheme == "http":
+        check_cleartext(settings, "admin", "Use https://")
+    return Semp(address, vpn_of(settings.broker.address("broker")), settings.admin.ca)
+
+
+def _unknowable(login: str) -> str:
+    return secrets.token_urlsafe(32)
+
+
+def _in_environment(login: str) -> str:
+    variable = f"SOLACE_{login.upper()}_PASSWORD"
+    if password := os.environ.get(variable):
+        return password
+    raise ConfigError(
+        f"The login '{login}' needs a password, and {variable} is not set.",
+        remedy="Set it, or pass --passwords FOLDER or --no-passwords.",
+    )
+
+
+def _in_folder(folder: Path) -> Callable[[str], str]:
+    from fabric.broker.solace.files import read
+
+    def password_of(login: str) -> str:
+        if password := read(folder / login, "--passwords").rstrip("\r\n"):
+            return password
+        raise ConfigError(f"{folder / login} is empty.", remedy="Write that login's password to it.")
+
+    return password_of
+
+
+def _data(step: Step) -> Data:
+    item = step.item
+    return {
+        "action": step.action,
+        "kind": item.kind.removesuffix("s"),
+        "name": item.name,
+        "of": item.parent and item.parent.name,
+        "settings": {**step.settings, **({"password": "***"} if step.sets_password else {})},
+    }
+
+
+def _report(printer: Printer, report: Data) -> None:
+    if printer.as_json:
+        printer.json(report)
+        return
+    if steps := report["steps"]:
+        printer.table(("action", "kind", "name", "detail"), map(_row, steps))
+    kept = sum(each["action"] == "keep" for each in steps)
+    if changes := len(steps) - kept:
+        printer.line(f"{'Would make' if report['dry_run'] else 'Made'} {counted(changes, 'change')}.")
+    else:
+        printer.line("The broker needs no change.")
+    if kept:
+        printer.line(f"--prune would remove {counted(kept, 'topic')} that nothing here needs.")
+    printer.line(f"Usernames: {', '.join(report['usernames'].values())}.")
+    for caution in report["cautions"]:
+        printer.note(f"Caution: {caution}")
+
+
+def _row(step: Data) -> tuple[str, ...]:
+    settings = " ".join(f"{name}={value}" for name, value in step["settings"].items())
+    return step["action"], step["kind"], step["name"], f"of {step['of']}" if step["of"] else settings
