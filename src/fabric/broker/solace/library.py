@@ -10,19 +10,19 @@ import logging.config
 from collections.abc import Callable
 from typing import Any
 
-# On import, the client calls `dictConfig`, which closes every handler that the program has set up.
+# Each failure also reaches us as an exception, and the client's own lines can quote a secret.
+for _part in ("", ".connections", ".core", ".core.api", ".publisher", ".receiver"):
+    _logger = logging.getLogger(f"solace.messaging{_part}")
+    _logger.handlers, _logger.propagate = [logging.NullHandler()], False
+    _logger.setLevel(logging.CRITICAL)
+
+# On import, the client calls `dictConfig` to log to stdout, which also closes the program's own handlers.
 _configure = logging.config.dictConfig
 logging.config.dictConfig = lambda config: None
 try:
-    import solace
+    import solace  # noqa: F401
 finally:
     logging.config.dictConfig = _configure
-
-# Each failure also reaches us as an exception, and the client's own lines can quote a secret.
-for _name in solace.SOLACE_LOGGING_CONFIG["loggers"]:
-    _logger = logging.getLogger(_name)
-    _logger.handlers, _logger.propagate = [logging.NullHandler()], False
-    _logger.setLevel(logging.CRITICAL)
 
 
 def listener(interface: Any, callback: Callable[..., object]) -> Any:

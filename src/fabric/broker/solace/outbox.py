@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,7 @@ MAX_REFUSING_S = 30.0
 
 RECEIPT_TIMEOUT_S = 10.0
 _SENDS_PER_TURN = 64
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(eq=False, slots=True)
@@ -81,6 +83,7 @@ class Outbox:
         )
 
     def put(self, message: Message, receipt: asyncio.Future[None] | None) -> None:
+        _check_properties(message.properties)
         letter = _Letter(message, footprint_bytes(message), receipt)
         if self._held_bytes + letter.size_bytes > MAX_HELD_BYTES:
             letter.conclude(Unavailable("Solace is too far behind this sender.", remedy="Try again later."))
@@ -113,8 +116,6 @@ class Outbox:
                 return  # The readiness listener goes on from here.
             except PubSubPlusClientError:
                 self._release(letter, _refusal(letter, native.last_error()))
-            except ValueError as error:
-                self._release(letter, ConfigError(f"Solace cannot carry a property: {error}."))
             self._waiting.popleft()
         self._handoff.put(self._flush)
 
@@ -148,6 +149,16 @@ class Outbox:
             letter.conclude(error)
             if not self._held:
                 self._empty.set()
+
+
+def _check_properties(properties: Mapping[str, str]) -> None:
+    """The client takes a name of its own for an instruction, and fails late on the other two."""
+    for name, value in properties.items():
+        if not name or name.startswith("solace.messaging.") or _SURROGATE.search(name + value):
+            raise ConfigError(
+                f"Solace cannot carry the property {name!r}.",
+                remedy="Use valid Unicode, and a name that is not empty and not under 'solace.messaging'.",
+            )
 
 
 def _refusal(letter: _Letter, error: Exception) -> FabricError:
