@@ -1,0 +1,77 @@
+"""The permissions are the ones that the manual gives."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from fabric.base.errors import PolicyDenied
+from fabric.broker.interface import Message
+from fabric.broker.topics import Topics
+from tests.broker.inboxes import listen, take
+from tests.waiting import until
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "nats.md").read_text()
+(CONFIG,) = re.findall(r"```\n(authorization .*?)```", MANUAL.replace("$NODE_PASSWORD", "secret"), re.DOTALL)
+PROD, EU = Topics("prod"), Topics("prod/eu")
+QUEUE = PROD.requests("Count", "0" * 16)
+
+
+def url_of(server):
+    return f"nats://node:secret@127.0.0.1:{server.port}"
+
+
+def without(subject):
+    assert f'"{subject}"' in CONFIG
+    return CONFIG.replace(f'"{subject}"', '"nothing"')
+
+
+async def test_they_are_enough_for_a_node(serve, connect, caplog):
+    connection = await connect(url_of(serve(CONFIG)))
+    heard, taken = await listen(connection, PROD.response("me", None)), await take(connection, QUEUE)
+    await connection.send(Message(QUEUE.topic, b"work"))
+    (await taken.at_least(1))[0].nack()
+    (await taken.at_least(2))[1].ack()
+    connection.publish(Message(PROD.response("me", "1"), b"done"))
+    await heard.at_least(1)
+    await connection.close()
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+
+
+async def test_all_else_is_refused_by_name_and_the_connection_goes_on(serve, connect, caplog):
+    connection = await connect(url_of(serve(CONFIG)))
+    await connection.declare(QUEUE)
+    forbidden, allowed = (
+        connection.send(Message(queue.topic, b"")) for queue in (EU.requests("Count", "0" * 16), QUEUE)
+    )
+    with pytest.raises(PolicyDenied, match=r"publish to 'prod\.eu\.a2a\.v1\.agent\.request\.Count"):
+        await forbidden
+    await allowed
+    connection.publish(Message(EU.probe(), b""))
+    await until(lambda: "publish to 'prod.eu.a2a.v1.discovery.probe'" in caplog.text)
+    with pytest.raises(PolicyDenied, match=r"subscribe to 'prod\.eu"):
+        await listen(connection, EU.probe())
+    for call in (connection.queues(""), connection.delete_queue(QUEUE.name)):
+        with pytest.raises(PolicyDenied, match=r"\$JS\.API\.STREAM"):
+            await call
+    assert connection.connected
+
+
+@pytest.mark.parametrize("subject", re.findall(r'"(\$JS\.API.*?|_INBOX.*?)"', CONFIG))
+async def test_a_missing_one_is_an_error_that_names_it(serve, connect, subject):
+    with pytest.raises(PolicyDenied, match=re.escape(re.split(r"[*>]", subject)[0])):
+        await take(await connect(url_of(serve(without(subject)))), QUEUE)
+
+
+async def test_a_consumer_that_lost_its_right_comes_back_with_it(serve, connect, caplog):
+    server = serve(CONFIG)
+    connection = await connect(url_of(server))
+    taken = await take(connection, QUEUE)
+    server.config = without("$JS.API.CONSUMER.MSG.NEXT.*.workers")
+    server.reload()
+    await until(lambda: not connection.connected)
+    server.config = CONFIG
+    server.reload()
+    await connection.send(Message(QUEUE.topic, b"work"))
+    assert (await taken.at_least(1)).payloads == [b"work"]
+    await until(lambda: connection.connected)
