@@ -5,7 +5,8 @@ python3 run.py demo [FOLDER]   watch real work go through the mesh (any `fabric`
 python3 run.py test [ARGS]     run the tests
 python3 run.py check           ruff, mypy, import layers, buf lint, and stale generated code
 python3 run.py generate        compile proto/ into the package
-python3 run.py bench [ARGS]    measure against Huey and autogen-core
+python3 run.py bench [NAME] [ARGS]
+                               run a benchmark: desktop (the default), production, ledger, soak or solace
 """
 
 from __future__ import annotations
@@ -35,7 +36,12 @@ TASKS = {
         ],
     ),
     "generate": ("[dev]", ["tools/generate.py"]),
-    "bench": ("", ["benchmarks/desktop.py"]),
+    "bench desktop": ("", ["-m benchmarks.desktop"]),
+    # These start the tests' servers.
+    "bench production": ("[test]", ["-m benchmarks.production"]),
+    "bench ledger": ("[test]", ["-m benchmarks.ledger"]),
+    "bench soak": ("[test]", ["-m benchmarks.soak"]),
+    "bench solace": ("[test]", ["-m benchmarks.solace_share"]),
 }
 
 
@@ -56,12 +62,21 @@ def install(extra: str) -> None:
     stamp.touch()
 
 
+def with_benchmark_named(arguments: list[str]) -> list[str]:
+    name, *rest = arguments if arguments and not arguments[0].startswith("-") else ["desktop", *arguments]
+    if f"bench {name}" not in TASKS:
+        sys.exit(f"There is no benchmark '{name}'. `python3 run.py --help` lists them.")
+    return [f"bench {name}", *rest]
+
+
 def main(arguments: list[str]) -> int:
     if sys.version_info < (3, 11) or os.name != "posix":
         sys.exit("fabric needs Python 3.11 or newer, on Linux or macOS. On Windows, use WSL.")
     if not arguments or arguments[0] in ("-h", "--help"):
         print(__doc__)
         return 0
+    if arguments[0] == "bench":
+        arguments = with_benchmark_named(arguments[1:])
     if arguments[0] not in TASKS:
         install("")
         os.execv(PYTHON, [PYTHON, "-P", "-m", "fabric", *arguments])

@@ -2,9 +2,8 @@
 
 import asyncio
 
-import job
-
 import fabric
+from benchmarks import job
 
 bench = fabric.load_proto("echo.proto")
 app = fabric.App()

@@ -6,10 +6,9 @@ import os
 import subprocess
 from collections.abc import Iterator
 
-import job
-import on_fabric
-
 import fabric
+from benchmarks import job
+from benchmarks.contestants import on_fabric
 
 CALLS, SAMPLES = 100_000, 10
 

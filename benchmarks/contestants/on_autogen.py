@@ -2,14 +2,10 @@
 
 import asyncio
 
-import job
 from autogen_core import AgentId, MessageContext, RoutedAgent, SingleThreadedAgentRuntime, message_handler
-from pydantic import BaseModel, Field
 
-
-class Echo(BaseModel):
-    number: int
-    text: str = Field(min_length=1)
+from benchmarks import job
+from benchmarks.contestants.model import Echo
 
 
 class Echoer(RoutedAgent):

@@ -1,0 +1,34 @@
+"""What each benchmark does before it starts."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def begin() -> None:
+    # `/tmp` may be in memory, where a sync costs nothing.
+    tempfile.tempdir = os.environ.get("TMPDIR", "/var/tmp")
+    for name in [name for name in os.environ if name.upper().startswith(("FABRIC_", "CELERY_"))]:
+        del os.environ[name]
+    # As an interrupt, it unwinds each `with`, and so ends the servers and the workers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print(f"Python {platform.python_version()}, {platform.platform(terse=True)}, {os.cpu_count()} cores\n")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="fabric-bench-") as folder:
+        yield Path(folder)
