@@ -1,16 +1,20 @@
 import asyncio
+import contextlib
 import errno
 import os
 import stat
 import subprocess
 import sys
+import uuid
 
 import pytest
 
+from fabric.base.addresses import parse_address
 from fabric.base.errors import ConfigError, Conflict, Unavailable
 from fabric.base.locks import FileLock
 from fabric.store import blobs as blobs_module
 from fabric.store.blobs import FileBlobs, MemoryBlobs
+from fabric.store.object_blobs import ObjectBlobs
 
 COUNTER = """
 import asyncio, pathlib, sys
@@ -35,8 +39,11 @@ def root(tmp_path):
     return tmp_path / "state" / "blobs"
 
 
-@pytest.fixture(params=["file", "memory"])
+@pytest.fixture(params=["file", "memory", "s3"])
 def blobs(request, root):
+    if request.param == "s3":
+        url = request.getfixturevalue("s3").url_of(f"tests/{uuid.uuid4().hex}")
+        return ObjectBlobs(parse_address(url, "blobs"))
     return FileBlobs(root) if request.param == "file" else MemoryBlobs()
 
 
@@ -59,11 +66,30 @@ class TestEveryStore:
         assert ((await blobs.get("key")).data, await blobs.get("absent")) == (b"new", None)
 
     async def test_of_racing_writers_one_wins(self, blobs):
-        puts = (blobs.put("a/b/c", bytes([number]), replaces=None) for number in range(12))
+        writers = 3 if isinstance(blobs, ObjectBlobs) else 12  # SeaweedFS makes each loser wait for seconds.
+        puts = (blobs.put("a/b/c", bytes([number]), replaces=None) for number in range(writers))
         results = await asyncio.gather(*puts, return_exceptions=True)
         assert [each for each in results if not isinstance(each, Conflict)] == [
             (await blobs.get("a/b/c")).version
         ]
+
+    async def test_racing_writers_lose_no_update_even_when_they_write_the_same_bytes(self, blobs):
+        async def count(left=5):
+            while left:
+                data, version = await blobs.get("count") or (b"0", None)
+                with contextlib.suppress(Conflict):
+                    await blobs.put("count", b"%d" % (int(data) + 1), replaces=version)
+                    left -= 1
+
+        await asyncio.gather(*(count() for _ in range(2)))
+        assert (await blobs.get("count")).data == b"10"
+
+    async def test_a_large_blob_is_conditional_too(self, blobs):
+        data = os.urandom(9 * 1024 * 1024)
+        version = await blobs.put("large", data, replaces=None)
+        with pytest.raises(Conflict):
+            await blobs.put("large", data[1:], replaces=None)
+        assert await blobs.get("large") == (data, version)
 
     async def test_nested_namespaces_see_nothing_of_each_other(self, blobs):
         spaces = ("prod", "prod/mesh", "prod/mesh/default", "prod/mesh/default/events.pb.enc.lock")

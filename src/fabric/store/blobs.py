@@ -51,10 +51,10 @@ class MemoryBlobs:
         self._blobs: dict[str, Blob] = {}
 
     async def get(self, key: str) -> Blob | None:
-        return self._blobs.get(_checked(key))
+        return self._blobs.get(check_key(key))
 
     async def put(self, key: str, data: bytes, *, replaces: str | None) -> str:
-        _expect(self._blobs.get(_checked(key)), replaces, self.describe(key))
+        _expect(self._blobs.get(check_key(key)), replaces, self.describe(key))
         self._blobs[key] = _versioned(data)
         return self._blobs[key].version
 
@@ -69,14 +69,14 @@ class FileBlobs:
         self._root = root
 
     async def get(self, key: str) -> Blob | None:
-        path = self._root / _checked(key)
+        path = self._root / check_key(key)
         try:
             return await asyncio.to_thread(_read, path)
         except OSError as error:
             raise _outage("read", path, error) from None
 
     async def put(self, key: str, data: bytes, *, replaces: str | None) -> str:
-        path = self._root / _checked(key)
+        path = self._root / check_key(key)
         abandoned = threading.Event()
         try:
             # The thread holds the lock, so that cancelling this call cannot release it in mid-write.
@@ -95,7 +95,7 @@ class FileBlobs:
         return str(self._root / key)
 
 
-def _checked(key: str) -> str:
+def check_key(key: str) -> str:
     if len(key) > MAX_KEY_BYTES or not all(_LEVEL.fullmatch(level) for level in key.split("/")):
         raise ConfigError(
             f"{key!r} is not a valid blob key.",
@@ -105,13 +105,17 @@ def _checked(key: str) -> str:
     return key
 
 
+def overtaken(where: str) -> Conflict:
+    return Conflict(f"Another writer has changed {where}.", remedy="Read it again before writing.")
+
+
 def _versioned(data: bytes) -> Blob:
     return Blob(data, hashlib.sha256(data).hexdigest())
 
 
 def _expect(found: Blob | None, version: str | None, where: str) -> None:
     if (found.version if found else None) != version:
-        raise Conflict(f"Another writer has changed {where}.", remedy="Read it again before writing.")
+        raise overtaken(where)
 
 
 def _outage(verb: str, path: Path, error: OSError) -> Unavailable:
