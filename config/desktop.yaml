@@ -1,8 +1,9 @@
-# Every setting, at its default. Copy this to fabric.yaml in your project, and keep what you change.
+# The desktop's settings, at their defaults; production.yaml has those for servers.
+# Copy this to fabric.yaml in your project, and keep what you change.
 #
 # Arguments beat the environment, which beats .env, which beats this file. A setting's variable is its name in
 # capitals: FABRIC_NAMESPACE, FABRIC_LEASE__TTL. A duration is seconds, or has a unit: 250ms, 5s, 10m, 2h, 7d.
-# A relative path starts at this file. A setting with no value keeps its default.
+# A relative path starts at this file. A setting with no value keeps its default, except the namespace.
 
 # Meshes with different namespaces see nothing of each other.
 namespace: solace-agent-mesh

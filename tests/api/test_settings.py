@@ -1,4 +1,5 @@
 import base64
+import re
 from datetime import timedelta
 from operator import attrgetter
 from pathlib import Path
@@ -283,12 +284,13 @@ class TestTheExample:
     def test_it_equals_the_defaults(self):
         assert load_settings(self.PATH) == Settings()
 
-    def test_it_leaves_no_setting_out(self):
-        listed = []
-        for name, value in read_yaml(self.PATH).items():
-            listed += [f"{name}.{member}" for member in value] if isinstance(value, dict) else [name]
-        assert listed == list(NAMES)
+    def test_with_productions_it_leaves_no_setting_out(self):
+        listed = set()
+        for path in (self.PATH, self.PATH.with_name("production.yaml")):
+            for name, value in read_yaml(path).items():
+                listed |= {f"{name}.{member}" for member in value} if isinstance(value, dict) else {name}
+        assert listed == set(NAMES)
 
     def test_nor_does_the_documentation(self):
         page = (ROOT / "docs/settings.md").read_text()
-        assert [name for name in NAMES if f"| `{name}` |" not in page] == []
+        assert [name for name in NAMES if not re.search(rf"^\| [^|]*`{name}`", page, re.MULTILINE)] == []

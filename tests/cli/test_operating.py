@@ -52,6 +52,7 @@ def test_a_dead_letter_is_listed_shown_and_redriven_once(fabric, serve):
     shown = fabric("dead", "show", id, traceback=True).stdout
     assert '{"itemName": "broken", "quantity": 0}' in shown and "shop.py" in shown
 
+    assert "Did you mean 'sell'?" in fabric("dead", "redrive", id, "--to", "sel", status=1).stderr
     Path("mended").touch()
     new = fabric("dead", "redrive", "--all", "--json").json
     assert new["redrive_of"] == id and fabric("dead", "redrive", "--all").stdout == ""
@@ -142,6 +143,20 @@ def test_a_new_project_runs_and_passes_its_tests(fabric):
         assert expected in subprocess.check_output([sys.executable, *arguments], cwd="my project", text=True)
     done = fabric("submit", "Document", "--file", "requests.jsonl", "--app", "app.py", cwd="my project")
     assert done.lines == [{"words": 1}, {"words": 2}, {"words": 3}]
+
+
+def test_two_new_projects_in_one_repository_are_two_meshes(fabric):
+    Path(".git").mkdir()
+    fabric("init", "a"), fabric("init", "b")
+    fabric("submit", "Document", '{"text": "a"}', "--app", "app.py", "--id", "x", cwd="a")
+    assert fabric("status", "x", "--json", cwd="b", status=1).json["error"] == "unknown-entity"
+
+
+def test_an_app_gets_the_contract_beside_it_and_not_the_current_folders(fabric):
+    Path("v2").mkdir()
+    Path("v2/shop.py").write_text(Path("shop.py").read_text())
+    Path("v2/shop.proto").write_text(Path("shop.proto").read_text().replace("= 2;", "= 2; bool gift = 3;"))
+    assert fabric("submit", "Order", '{"itemName": "a"}', "--app", "v2/shop.py").json["gift"] is False
 
 
 def test_init_overwrites_nothing(fabric):

@@ -20,8 +20,9 @@ ORDER = pick("Order", SCHEMAS, "the shop")
         '{"itemName": "thé"}\n\n{"item_name": "a\u2028b", "quantity": 2}',
         '[\n  {"itemName": "thé"},\n  {"item_name": "a\u2028b", "quantity": "2"}\n]\n',
         '{\n  "itemName": "thé"\n}\n{\n  "itemName": "a\u2028b",\n  "quantity": 2\n}\n',
+        '{"itemName": "thé"}\n\ufeff{"item_name": "a\u2028b", "quantity": 2.0}',
     ],
-    ids=["lines", "array", "indented"],
+    ids=["lines", "array", "indented", "joined files"],
 )
 def test_every_saved_form_gives_the_same_requests(save, text):
     path = Path("mes commandes été.json")

@@ -19,7 +19,7 @@ def orders(*quantities):
 
 def test_only_the_result_goes_to_stdout_and_it_shows_zeros(fabric):
     done = fabric("submit", "Order", '{"item_name": "thé"}', *APP)
-    assert done.stdout == '{"itemName": "thé", "total": 0}\n' and done.stderr == "selling\n"
+    assert done.stdout == '{"itemName": "thé", "total": 0}\n' and done.stderr == "selling\nin a child\n"
 
 
 def test_a_running_worker_is_reached_with_no_local_contract(fabric, serve):
@@ -44,6 +44,14 @@ def test_a_batch_keeps_its_order_and_a_repeat_joins_it(fabric):
     assert "Error at line 2" in again.stderr and "selling" not in again.stderr
 
 
+def test_a_file_that_grows_from_one_line_keeps_that_lines_id(fabric):
+    for quantities, joined in (([1], [False]), ([1, 2], [True, False])):
+        Path("in.jsonl").write_text(orders(*quantities))
+        done = fabric("submit", "Order", "-f", "in.jsonl", "--id", "g", "--json", *APP)
+        assert [each["joined"] for each in done.lines] == joined
+    assert "no entity with the id 'g'" in fabric("status", "g", status=1).stderr
+
+
 def test_one_failure_leaves_the_others_their_results(fabric):
     done = fabric(
         "submit", "Order", "-", *APP, input=b'[{"itemName": "broken"}, {"itemName": "a"}]', status=1
@@ -56,7 +64,7 @@ def test_one_failure_leaves_the_others_their_results(fabric):
 def test_one_bad_line_submits_nothing(fabric):
     Path("in.jsonl").write_text(orders(1) + '\n{"itemName": ""}\n{"quantity": "many"}\n')
     error = fabric("submit", "Order", "--file", "in.jsonl", "--json", *APP, status=1).json
-    assert [(each["field"], each["message"][-6:]) for each in error["violations"]] == [
+    assert [(each["field"], each["message"][3:9]) for each in error["violations"]] == [
         ("item_name", "line 3"),
         ("quantity", "line 4"),
     ]
@@ -71,6 +79,7 @@ def test_one_bad_line_submits_nothing(fabric):
         (["Order", "--file", "absent.json"], 1, "Cannot read absent.json"),
         (["Order", "{}"], 1, "fabric run APP"),
         (["Order"], 2, "--file"),
+        (["Order", "shop.proto"], 2, "is a file"),
         (["Order", "{}", "--timeout", "soon"], 2, "such as 250ms"),
         (["Order", "{}", "--deadline", "2030-13-01"], 2, "no time"),
         (["Order", "{}", "--detach", *APP], 2, "only while this command waits"),

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from google.protobuf import empty_pb2
+from google.protobuf import empty_pb2, wrappers_pb2
 
 import fabric
 from tests.contracts.saved_forms import each_saved_form
@@ -144,3 +144,8 @@ def test_the_arguments_must_be_a_class_and_text(shop):
 def test_a_message_with_no_json_form_says_so(shop, fields):
     with pytest.raises(fabric.InvalidEntity, match="has no JSON form"):
         fabric.to_json(shop.Order(**fields))
+
+
+def test_a_whole_number_with_a_decimal_point_keeps_every_digit():
+    assert fabric.from_json(wrappers_pb2.Int64Value, "9007199254740993.0").value == 9007199254740993
+    assert fabric.from_json(wrappers_pb2.DoubleValue, "1e19").value == 1e19

@@ -1,6 +1,6 @@
 """A process of the mesh, for tests to kill and freeze. It prints a JSON line for each thing that it does.
 
-Its one argument is JSON: `name`, `config`, `options` for its processor, and how many to `submit`.
+Its one argument is JSON: `name`, `config`, `options` for its processor, what to `submit`, and its `wait`.
 """
 
 import asyncio
@@ -20,7 +20,9 @@ app = fabric.App()
 
 
 def say(event, **facts):
-    os.write(1, json.dumps({"event": event, "by": ARGUMENTS["name"], **facts}).encode() + b"\n")
+    os.write(
+        1, json.dumps({"event": event, "by": ARGUMENTS["name"], "at": time.time(), **facts}).encode() + b"\n"
+    )
 
 
 async def report_on(flag, ctx):
@@ -55,20 +57,32 @@ async def echo(job: jobs.Job, ctx: fabric.Context) -> jobs.Done:
 
 async def submit(node, numbers):
     for number in numbers:
-        handle = await node.submit(jobs.Job(text=f"secret-payload {number}"), id=f"job-{number}")
+        handle = await node.submit(
+            jobs.Job(text=f"secret-payload {number}"), id=f"job-{number}", wait=ARGUMENTS["wait"]
+        )
         say("accepted", number=number)
         if number % 3 == 0:
             say("ended", number=number, text=(await handle.result()).text)
+
+
+async def watch_readiness(node):
+    while True:
+        say("readiness", ready=(ready := node.ready))
+        while node.ready == ready:
+            await asyncio.sleep(0.02)
 
 
 async def main():
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     async with fabric.connect(app, name=ARGUMENTS["name"], config=ARGUMENTS["config"]) as node:
+        watching = asyncio.create_task(watch_readiness(node))
+        await asyncio.sleep(0)
         say("ready", node=node.id)
         numbers = iter(ARGUMENTS["submit"])
         await asyncio.gather(*(submit(node, numbers) for _ in range(16)))
         await stop.wait()
+        watching.cancel()
 
 
 asyncio.run(main())

@@ -155,3 +155,21 @@ async def test_a_result_of_another_version_names_both_fingerprints(tmp_path):
     async with testing.connect(app_of(handler)) as node:
         with pytest.raises(fabric.ProcessorFailed, match=r"Done@\w{64}, but declares jobs.v1.Done@\w{64}"):
             await node.call(Job(text="a"))
+
+
+async def test_a_redrive_that_was_cancelled_frees_its_dead_letter():
+    async def handler(job: Job, ctx: fabric.Context) -> Done:
+        if ctx.entity_id == dead.id:
+            raise fabric.Permanent
+        await asyncio.Event().wait()
+
+    async with testing.connect(app_of(handler)) as node:
+        dead = node.handle("dead")
+        with pytest.raises(fabric.ProcessorFailed):
+            await node.call(Job(text="a"), id=dead.id)
+        first = await node.redrive(dead.id)
+        with pytest.raises(fabric.Conflict, match="already redriven"):
+            await node.redrive(dead.id, to="other")
+        await first.cancel()
+        second = await node.redrive(dead.id)
+        assert first.id != second.id == (await node.redrive(dead.id)).id == (await dead.status()).redriven_as

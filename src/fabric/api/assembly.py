@@ -44,6 +44,13 @@ async def open_node(settings: Settings, parts: Parts, apps: Sequence[App]) -> As
         yield await _Assembly(settings, parts, stack).start(apps)
 
 
+async def directory_log(settings: Settings, parts: Parts) -> DirectoryLog:
+    facts = Facts(parts.database, settings.namespace)
+    created_at_ns = await facts.cluster_created_at_ns(settings.cluster.id, parts.clock.now_ns())
+    cluster = describe_cluster(settings.cluster.id, created_at_ns)
+    return DirectoryLog(parts.blobs, parts.keyring, settings.namespace, cluster, parts.clock)
+
+
 class _Assembly:
     def __init__(self, settings: Settings, parts: Parts, stack: AsyncExitStack) -> None:
         self._settings = settings
@@ -53,11 +60,8 @@ class _Assembly:
 
     async def start(self, apps: Sequence[App]) -> Node:
         settings, parts, topics = self._settings, self._parts, self._topics
-        facts = Facts(parts.database, settings.namespace)
-        store_id = await facts.store_id()
-        created_at_ns = await facts.cluster_created_at_ns(settings.cluster.id, parts.clock.now_ns())
-        cluster = describe_cluster(settings.cluster.id, created_at_ns)
-        log = DirectoryLog(parts.blobs, parts.keyring, settings.namespace, cluster, parts.clock)
+        store_id = await Facts(parts.database, settings.namespace).store_id()
+        log = await directory_log(settings, parts)
         if "directory" in settings.roles:
             await log.load()
 
@@ -65,7 +69,7 @@ class _Assembly:
         works = "worker" in settings.roles
         states = {app: await self._begin_lifespan(app) for app in apps if works}
 
-        view = View(cluster, parts.broker, topics, parts.clock, store_id)
+        view = View(log.cluster, parts.broker, topics, parts.clock, store_id)
         mesh = self._mesh(view)
         for part in (mesh.host, parts.broker, view):
             await self._open(part)

@@ -120,7 +120,9 @@ class _Reader:
             raise self._refusal(f"has an annotation on {what} that cannot be resolved: {error}") from None
 
     def _refusal(self, cause: str) -> ConfigError:
-        return ConfigError(f"The handler {label_of(self._handler)} {cause}.", remedy=_SHAPE)
+        code = getattr(self._function, "__code__", None)
+        place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
+        return ConfigError(f"{place}The handler {label_of(self._handler)} {cause}.", remedy=_SHAPE)
 
 
 def _layers(handler: Any) -> list[Any]:

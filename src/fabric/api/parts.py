@@ -15,7 +15,7 @@ from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError
 from fabric.base.extras import needs_extra
 from fabric.base.text import expand_home
-from fabric.broker.interface import Broker
+from fabric.broker.interface import Broker, QueueAdmin
 from fabric.inmemory_broker import SharedBroker
 from fabric.store import state_folder
 from fabric.store.blobs import Blobs, FileBlobs
@@ -54,6 +54,26 @@ async def open_parts(settings: Settings) -> AsyncIterator[Parts]:
         yield Parts(clock, database, keyring, blobs, broker)
     finally:
         await database.close()
+
+
+@asynccontextmanager
+async def open_queue_admin(settings: Settings, broker: Broker) -> AsyncIterator[QueueAdmin | None]:
+    """None for the in-memory broker, whose queues go with their process."""
+    if scheme_of(settings.broker.url) not in SOLACE_SCHEMES:
+        yield broker if isinstance(broker, QueueAdmin) else None
+        return
+    if not settings.admin.url:
+        raise ConfigError(
+            "Solace shows and removes queues only through its management API, and admin.url is not set.",
+            remedy="Set FABRIC_ADMIN__URL, FABRIC_ADMIN__USERNAME and FABRIC_ADMIN__PASSWORD.",
+        )
+    from fabric.broker.solace import Semp
+
+    address = settings.admin.address("admin")
+    if address.scheme != "https":
+        check_cleartext(settings, "admin", "Use https://")
+    async with Semp(address, settings.broker.address("broker").path or "default", settings.admin.ca) as semp:
+        yield semp
 
 
 def broker_for(settings: Settings) -> Broker:
@@ -108,7 +128,7 @@ def keys_of(settings: Settings) -> tuple[Key | None, list[Key]]:
     if settings.key is None and settings.profile == "production":
         raise ConfigError(
             "The production profile makes up no key, and FABRIC_KEY is not set.",
-            remedy="Make one with `openssl rand -base64 32`, keep it safe, and give it to every replica.",
+            remedy="Make one with `fabric key new`, keep it safe, and give it to every replica.",
         )
     source = "the setting 'key' (FABRIC_KEY)"
     key = Key.parse(settings.key.get_secret_value(), source) if settings.key else None

@@ -48,7 +48,8 @@ def load_settings(config: Config = None, arguments: Mapping[str, Any] | None = N
     if dotenv := nearest(".env"):
         values |= _anchored(_from_variables(read_dotenv(dotenv, _PREFIX), str(dotenv)), dotenv)
     values |= _from_variables(os.environ, "the environment")
-    return _validate(values | _flatten(arguments or {}, "the arguments"))
+    given = {name: value for name, value in (arguments or {}).items() if value is not None}
+    return _validate(values | _flatten(given, "the arguments"))
 
 
 def settings_from(mapping: Mapping[str, Any]) -> Settings:
@@ -76,8 +77,10 @@ def _flatten(mapping: Mapping[str, Any], origin: str, prefix: str = "") -> _Valu
             known = {*NAMES, *(each.partition(".")[0] for each in NAMES)}
             raise _unknown(prefix + str(key), origin, suggestion(name, known))
         # An empty namespace is refused instead, since the default in its place would join another mesh.
-        if value is None or (value == "" and name != "namespace"):
-            continue
+        if value is None or value == "":
+            if name != "namespace":
+                continue
+            value = ""
         if members and not isinstance(value, Mapping):
             raise ConfigError(
                 f"'{name}' in {origin} is a group.", remedy=f"Set one of its members, such as {members[0]}."

@@ -18,7 +18,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from fabric.base.errors import InvalidEntity, Violation
 
@@ -123,6 +123,7 @@ class QueueInfo(NamedTuple):
     """None if the broker cannot tell."""
 
 
+@runtime_checkable
 class QueueAdmin(Protocol):
     """What an operator may do to a broker's queues, and a worker need not be allowed to."""
 

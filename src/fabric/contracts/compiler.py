@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
@@ -63,13 +63,14 @@ class ProtoModule(ModuleType):
 def load_proto(path: PathLike, *, include: PathLike | Iterable[PathLike] = ()) -> ProtoModule:
     """Compile a `.proto` file, and return its types as a generated module would offer them.
 
-    A relative path is looked for in the current folder, and then beside the calling file. Imports are looked
+    A relative path is looked for beside the calling file, and then in the current folder. Imports are looked
     for in each `include` folder, and then beside `path`. The well-known types, `buf/validate` and fabric's
     own contracts are always there.
     """
     caller = Path(sys._getframe(1).f_globals.get("__file__") or "").parent
     folders = [include] if isinstance(include, str | os.PathLike) else include
-    return ProtoModule(compile_file(_locate(path, caller), [_locate(each, caller) for each in folders]))
+    roots = [_locate(each, caller, os.path.isdir) for each in folders]
+    return ProtoModule(compile_file(_locate(path, caller, os.path.isfile), roots))
 
 
 def compile_file(path: Path, include: Sequence[Path] = ()) -> FileDescriptor:
@@ -102,9 +103,9 @@ def compile_file(path: Path, include: Sequence[Path] = ()) -> FileDescriptor:
     return file
 
 
-def _locate(path: PathLike, fallback: Path) -> Path:
+def _locate(path: PathLike, caller: Path, is_there: Callable[[Path], bool]) -> Path:
     given = expand_home(path)
-    return next(filter(os.path.exists, (given, fallback / given)), given)
+    return caller / given if is_there(caller / given) else given
 
 
 def _gather(name: str, path: Path, roots: list[Path]) -> _Sources:

@@ -26,7 +26,7 @@ def check_slug(name: str, what: str, max_length: int = 128) -> str:
 
 def slugify(text: str) -> str:
     """The nearest slug, which is empty if the text has no ASCII letter or digit."""
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    plain = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode()
     return "-".join(re.findall(r"[a-z0-9]+", plain.lower()))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -114,7 +115,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-JSON_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+def _exactly(text: str) -> float:
+    """A whole number that is written as `9007199254740993.0` keeps the digits that a float would lose."""
+    value = float(text)
+    return int(exact) if 2**53 <= abs(value) <= 2**64 and (exact := Decimal(text)) == int(exact) else value
+
+
+JSON_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_exactly)
 
 
 class _Types:
@@ -149,4 +156,6 @@ def _bad_value(path: str, error: BaseException, hint: str = "") -> Violation:
         return TOO_DEEP
     # The parser's own idea of the place is dropped, since `path` has it right.
     cause = re.sub(r"^(Failed to parse \w+ field: )+| at \w+\.\S+$", "", str(error).partition("\n")[0])
+    if "does not match format" in cause or "timezone offset" in cause:
+        cause = "must be a timestamp such as 2030-01-31T17:00:00Z"
     return Violation(path, "json-value", ". ".join(filter(None, (printable(cause.rstrip("."), 300), hint))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from fabric.base.clock import Clock
@@ -12,7 +13,7 @@ from fabric.contracts import pb
 from fabric.contracts.rules import validate
 from fabric.directory.records import Instant, copy_of, from_ns
 from fabric.directory.replay import replay
-from fabric.directory.sealing import MAX_PLAINTEXT_BYTES, damaged, seal, unseal
+from fabric.directory.sealing import MAX_PLAINTEXT_BYTES, damaged, is_sealed_with, seal, unseal
 from fabric.directory.snapshots import checkpoint_of
 from fabric.directory.state import Directory
 from fabric.store.blobs import Blobs
@@ -107,6 +108,20 @@ class DirectoryLog:
         data = seal(content, self._keyring.current, self._context)
         version = await self._in_time(self._blobs.put(self._key, data, replaces=base.version))
         return Saved(directory, content, version)
+
+    async def reseal(self, *, dry_run: bool) -> bool:
+        """Whether it had an old key. The keeper is fenced by the write, and reads the log again."""
+        blob = await self._in_time(self._blobs.get(self._key))
+        if blob is None:
+            return False
+        content = unseal(blob.data, self._keyring, self._context, self._where)
+        if is_sealed_with(self._keyring.current, blob.data):
+            return False
+        if not dry_run:
+            data = seal(content, self._keyring.current, self._context)
+            with suppress(Conflict):  # The keeper has just saved it.
+                await self._in_time(self._blobs.put(self._key, data, replaces=blob.version))
+        return True
 
     def _blank(self) -> pb.ClusterEventLog:
         return pb.ClusterEventLog(

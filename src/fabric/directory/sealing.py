@@ -77,6 +77,10 @@ def unseal(data: bytes, keyring: Keyring, context: str, where: str) -> pb.Cluste
     return log
 
 
+def is_sealed_with(key: Key, data: bytes) -> bool:
+    return pb.EncryptedRepositoryState.FromString(data).key_ref == _KEY_REF_PREFIX + key.id
+
+
 def damaged(where: str, why: str) -> ConfigError:
     return ConfigError(f"The directory log {where} is damaged or was altered. {why}", remedy=_START_AFRESH)
 

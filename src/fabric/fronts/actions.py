@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import base64
 from contextlib import aclosing
-from datetime import UTC
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
 from fabric.api.handle import Event, Handle
 from fabric.api.node import Node
-from fabric.base.errors import Conflict, FabricError, InvalidEntity
+from fabric.base.errors import Conflict, FabricError, InvalidEntity, UnknownEntity
 from fabric.contracts import pb
 from fabric.contracts.proto_json import to_data
-from fabric.runtime.entity import DEAD_LETTER
+from fabric.runtime.entity import DEAD_LETTER, State
 from fabric.runtime.status import Status
 from fabric.runtime.submitter import require
 
 Data = dict[str, Any]
 
 
+class Filter(NamedTuple):
+    state: State | None
+    reason: str | None
+    processor: str | None
+    type_name: str | None
+    since: datetime | None
+
+
 async def status(node: Node, id: str) -> Data:
     """An entity's status, with its latest progress report and its result."""
-    handle = node.handle(id)
+    handle = await _known(node, id)
     data = _status_data(await handle.status())
     event = await _latest_event(node, handle)
     data["progress"] = event and event_data(event)
@@ -42,7 +50,7 @@ async def outcome(handle: Handle, timeout_s: float | None) -> Data:
 
 async def cancel(node: Node, id: str) -> Data:
     """Cancelling twice is no error, but any other ending stands."""
-    handle = node.handle(id)
+    handle = await _known(node, id)
     await handle.cancel()
     now = await handle.status()
     if now.state != "cancelled":
@@ -53,6 +61,23 @@ async def cancel(node: Node, id: str) -> Data:
             details={"state": now.state},
         )
     return _status_data(now)
+
+
+async def entities(node: Node, wanted: Filter, limit: int) -> list[Data]:
+    """The newest that match. A `limit` of 0 is none."""
+    found: list[Data] = []
+    matches = node.entities(
+        state=wanted.state, reason=wanted.reason, processor=wanted.processor, newest_first=True
+    )
+    async with aclosing(matches):
+        async for each in matches:
+            if wanted.since and each.created_at < wanted.since:
+                break
+            if not wanted.type_name or f".{each.type_name}".endswith(f".{wanted.type_name}"):
+                found.append(_status_data(each))
+                if len(found) == limit:
+                    break
+    return found
 
 
 async def dead_letters(node: Node, reason: str | None, processor: str | None) -> list[Data]:
@@ -66,7 +91,7 @@ async def dead_letters(node: Node, reason: str | None, processor: str | None) ->
 
 async def dead_letter(node: Node, id: str) -> Data:
     """Its status, its request, and the traceback that every other answer leaves out."""
-    handle = node.handle(id)
+    handle = await _known(node, id)
     now = await handle.status()
     if now.state not in DEAD_LETTER:
         raise Conflict(
@@ -81,7 +106,7 @@ async def dead_letter(node: Node, id: str) -> Data:
 
 
 async def redrive(node: Node, id: str, to: str | None) -> Data:
-    return _status_data(await (await node.redrive(id, to=to)).status())
+    return _status_data(await (await node.redrive((await _known(node, id)).id, to=to)).status())
 
 
 def nodes(node: Node) -> list[Data]:
@@ -130,6 +155,18 @@ def error_data(error: FabricError) -> Data:
     if "traceback" in error.details:
         data["details"] = {key: value for key, value in error.details.items() if key != "traceback"}
     return data
+
+
+async def _known(node: Node, id: str) -> Handle:
+    """The refusal names the id as it was typed, and not only the UUID that it maps to."""
+    handle = node.handle(id)
+    try:
+        await require(node._mesh, handle.id)
+    except UnknownEntity as error:
+        if id.lower() != handle.id:
+            error.message = error.message.replace(handle.id, f"with the id {id!r}")
+        raise
+    return handle
 
 
 def _status_data(status: Status) -> Data:

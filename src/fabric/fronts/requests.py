@@ -14,7 +14,7 @@ from fabric.contracts.proto_json import JSON_DECODER, from_data, syntax_error
 from fabric.contracts.schema import Schema
 
 _MAX_LISTED = 20
-_NOT_BLANK = re.compile(r"\S")
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")  # Files that were joined keep their byte-order marks.
 
 
 class Request(NamedTuple):
@@ -47,7 +47,7 @@ def admit_all(requests: Sequence[Request], schema: Schema, gate: Gate) -> list[M
         except InvalidEntity as error:
             if len(requests) == 1:
                 raise
-            placed = [each._replace(message=f"{each.message}, at {place}") for each in error.violations]
+            placed = [each._replace(message=f"at {place}: {each.message}") for each in error.violations]
             listed += placed[: _MAX_LISTED - len(listed)]
     if bad := len(requests) - len(messages):
         raise InvalidEntity(

@@ -15,7 +15,9 @@ from fabric.contracts.schema import Schema, schema_for
 def schemas_in(path: Path, include: Sequence[Path], *, with_imports: bool = False) -> list[Schema]:
     file = compile_file(path, include)
     files = [file, *(each for each in closure(file)[:-1] if with_imports and each.package)]
-    return [schema_for(message) for each in files for message in messages_in(each)]
+    if schemas := [schema_for(message) for each in files for message in messages_in(each)]:
+        return schemas
+    raise ConfigError(f"{path} defines no message.", remedy="Name a file that does.")
 
 
 def pick(name: str, schemas: Sequence[Schema], where: str) -> Schema:

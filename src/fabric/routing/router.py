@@ -71,8 +71,12 @@ class Router:
         if refusal := await self.mismatch(type_name, fingerprint, to):
             raise refusal
         seen = await self._catalog.processors()
-        if name := choose((each for each in seen if each.expected), type_name, fingerprint, to):
-            return name
+        try:
+            if name := choose((each for each in seen if each.expected), type_name, fingerprint, to):
+                return name
+        except AmbiguousRoute as error:
+            error.message += " None is live, but each ran in the last 5 minutes or scales to zero."
+            raise
         raise _no_processor(type_name, to, self.live(), seen)
 
     async def probe(self) -> None:

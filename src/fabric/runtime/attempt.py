@@ -84,7 +84,12 @@ class Attempt:
                 type(value) is not schema.message_class
                 and (other := schema_of(value)).identity != schema.identity
             ):
-                return retries.bad_result(name, f"a {other}, but declares {schema}.")
+                got, wanted = (
+                    (other, schema)
+                    if other.type_name == schema.type_name
+                    else (other.type_name, schema.type_name)
+                )
+                return retries.bad_result(name, f"a {got}, but declares {wanted}.")
             return self._mesh.gate.admit_message(value, schema)
         except InvalidEntity as refusal:
             return retries.bad_result(name, f"a {schema.type_name} that is not valid:", refusal)

@@ -91,7 +91,7 @@ class Outcomes:
         if body is None:
             status = await status_of(self._mesh, await require(self._mesh, entity_id))
             raise WaitTimeout(
-                f"Entity {entity_id} had no ending after {timeout_s:g} s. {status.detail}",
+                f"Entity {entity_id} had no ending when the wait ran out. {status.detail}",
                 remedy="It goes on: wait again, or cancel it.",
                 entity_id=entity_id,
             )

@@ -56,7 +56,7 @@ class Submitter:
         return ended
 
     async def redrive(self, entity_id: str, to: str) -> str:
-        """The new entity's id. It derives from the old one, so a repeated redrive joins the first."""
+        """The new entity's id. It derives from the old one, so a repeat joins it, unless it was cancelled."""
         mesh = self._mesh
         entity = await require(mesh, entity_id)
         if entity.state not in DEAD_LETTER:
@@ -65,15 +65,24 @@ class Submitter:
                 remedy="Only a failed or rejected entity can be redriven.",
                 entity_id=entity_id,
             )
-        if entity.redriven_as and not to:
-            return entity.redriven_as
+        earlier = await mesh.ledger.get(EntityKey(MESH, entity.redriven_as)) if entity.redriven_as else None
+        if earlier and earlier.state != "cancelled":
+            if to in ("", earlier.processor):
+                return earlier.id
+            raise Conflict(
+                f"Entity {entity_id} is already redriven as {earlier.id}, for '{earlier.processor}'.",
+                remedy="Cancel that first or, if it is a dead letter too, redrive that.",
+                entity_id=entity_id,
+            )
         envelope, schema = await stored_request(mesh, entity)
         header = envelope.header
-        header.entity_id = header.scope_id = new_id = entity_id_for(f"redrive of {entity_id}")
+        header.entity_id = header.scope_id = new_id = entity_id_for(
+            f"redrive of {earlier.id if earlier else entity_id}"
+        )
         header.created_at.FromNanoseconds(mesh.clock.now_ns())
         for field in ("deadline", "parent_entity_id", "scope_depth"):
             header.ClearField(field)
-        await self._accept(envelope, schema, to or entity.processor, wait=True, redrive_of=entity_id)
+        await self._accept(envelope, schema, to or entity.processor, wait=not to, redrive_of=entity_id)
         await mesh.ledger.note_redriven(entity, new_id)
         return new_id
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
+from fabric.base.errors import ConfigError
 from fabric.contracts import fingerprint, pools
 from fabric.contracts.schema import Schema, load_schema, schema_for
 from fabric.store.database import Database
-from fabric.store.keys import Keyring
+from fabric.store.keys import Keyring, Tally
 
 RECENT_S = 300
 """For this long after a processor was last seen, work is accepted for it."""
+
+_ONE = "namespace = :namespace AND type_name = :type_name AND fingerprint = :fingerprint"
 
 
 class Seen(NamedTuple):
@@ -50,8 +54,7 @@ class Catalog:
         if descriptor := pools.find(type_name, fingerprint, near.descriptor if near else None):
             return schema_for(descriptor)
         rows = await self._database.read(
-            """SELECT descriptors FROM schemas
-            WHERE namespace = :namespace AND type_name = :type_name AND fingerprint = :fingerprint""",
+            f"SELECT descriptors FROM schemas WHERE {_ONE}",
             self._key(type_name, fingerprint),
         )
         if not rows:
@@ -82,6 +85,31 @@ class Catalog:
             {"namespace": self._namespace, "recent": RECENT_S},
         )
         return [Seen(name, type_name, version, bool(expected)) for name, type_name, version, expected in rows]
+
+    async def forget_processor(self, name: str, type_name: str, fingerprint: str) -> None:
+        await self._database.write(
+            f"DELETE FROM processors WHERE {_ONE} AND name = :name",
+            {**self._key(type_name, fingerprint), "name": name},
+        )
+
+    async def reseal(self, *, dry_run: bool) -> Tally:
+        tally: Tally = Counter()
+        for version in await self.versions():
+            key, context = self._key(*version), self._context(*version)
+            [(old,)] = await self._database.read(f"SELECT descriptors FROM schemas WHERE {_ONE}", key)
+            if old.startswith(self._keyring.header):
+                continue
+            try:
+                new = self._keyring.seal(self._keyring.open(old, context), context)
+            except ConfigError:
+                tally["unreadable"] += 1
+                continue
+            if not dry_run:
+                await self._database.write(
+                    f"UPDATE schemas SET descriptors = :new WHERE {_ONE}", {**key, "new": new}
+                )
+            tally["resealed"] += 1
+        return tally
 
     def _key(self, type_name: str, fingerprint: str) -> dict[str, str]:
         return {"namespace": self._namespace, "type_name": type_name, "fingerprint": fingerprint}

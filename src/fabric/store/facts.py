@@ -23,8 +23,8 @@ class Facts:
     async def cluster_created_at_ns(self, cluster_id: str, now_ns: int) -> int:
         return int(await self._settle(f"cluster-created-at/{cluster_id}", str(now_ns)))
 
-    async def keyring(self, supplied: Key | None, old: Sequence[Key], key_file: Path) -> Keyring:
-        """The keys, once they are known to hold the one last used. Only an empty mesh gets a new one."""
+    async def check(self, supplied: Key | None, old: Sequence[Key], key_file: Path) -> Keyring | None:
+        """The keys, once they are known to hold the one last used. None for an empty mesh that has none."""
         # The file is read second: whoever recorded a key's id had written the file before.
         used_id = await self._get("key-id")
         key = supplied or read_key(key_file)
@@ -34,7 +34,14 @@ class Facts:
                 f"FABRIC_KEY is not set, and {key_file} does not exist.",
                 remedy="Restore that file, or set FABRIC_KEY. Without the key, the store cannot be read.",
             )
-        keyring = Keyring(key or create_key(key_file), old)
+        keyring = Keyring(key, old) if key else None
+        if keyring and used_id:
+            keyring.find(used_id, f"The store {self._database.location}")
+        return keyring
+
+    async def keyring(self, supplied: Key | None, old: Sequence[Key], key_file: Path) -> Keyring:
+        """The same, with a new key for an empty mesh. The current key is recorded as the one last used."""
+        keyring = await self.check(supplied, old, key_file) or Keyring(create_key(key_file), old)
         what = f"The store {self._database.location}"
         if keyring.find(await self._settle("key-id", keyring.current.id), what) is not keyring.current:
             # The key is being changed. From here on, a process with only the old one could not read all.

@@ -10,6 +10,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Sequence
 
 from cryptography.exceptions import InvalidTag
@@ -19,6 +20,10 @@ from fabric.base.errors import ConfigError
 
 _FORMAT = b"\x01"
 _HEADER_BYTES, _NONCE_BYTES = 9, 12
+
+
+Tally = Counter[str]
+"""Of the values that had an old key, how many were 'resealed', 'unreadable' or 'gone'."""
 
 
 class Damaged(ConfigError):
@@ -52,7 +57,8 @@ class Keyring:
     def __init__(self, current: Key, old: Sequence[Key] = ()) -> None:
         self.current = current
         self._by_id = {key.id: key for key in (*old, current)}
-        self._header = _FORMAT + bytes.fromhex(current.id)
+        self.header = _FORMAT + bytes.fromhex(current.id)
+        """What each value that is sealed with the current key starts with."""
 
     def find(self, key_id: str, what: str) -> Key:
         if key_id not in self._by_id:
@@ -64,7 +70,7 @@ class Keyring:
 
     def seal(self, plain: bytes, context: str) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
-        return self._header + nonce + self.current.cipher.encrypt(nonce, plain, context.encode())
+        return self.header + nonce + self.current.cipher.encrypt(nonce, plain, context.encode())
 
     def open(self, sealed: bytes, context: str) -> bytes:
         what, body_at = f"The stored value '{context}'", _HEADER_BYTES + _NONCE_BYTES

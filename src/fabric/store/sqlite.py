@@ -183,7 +183,10 @@ class SqliteDatabase:
 
     def _new_connection(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path or ":memory:", _BUSY_TIMEOUT_MS / 1000, isolation_level=None, check_same_thread=False
+            self._path or ":memory:",
+            timeout=_BUSY_TIMEOUT_MS / 1000,
+            isolation_level=None,
+            check_same_thread=False,
         )
         self._connections.append(connection)
         connection.create_function("fabric_now", 0, self._clock.now)

@@ -1,6 +1,7 @@
 """An app whose handler does what the order's name says."""
 
 import asyncio
+import subprocess
 from pathlib import Path
 
 import fabric
@@ -12,6 +13,8 @@ app = fabric.App()
 @app.processor
 async def sell(order: shop.Order, ctx: fabric.Context) -> shop.Receipt:
     print("selling")
+    if order.item_name == "thé":
+        subprocess.run(["echo", "in a child"], check=True)
     if order.item_name.startswith("broken") and not Path("mended").exists():
         raise fabric.Permanent(f"no {order.item_name} today")
     if order.item_name == "held":

@@ -25,6 +25,7 @@ _LOOK_S = 1.0
 
 class Terms(NamedTuple):
     id: str | None
+    is_list: bool
     to: str | None
     deadline: Deadline | None
     timeout_s: float | None
@@ -56,6 +57,8 @@ class Batch:
             raise
         if not self._is_single:
             self._printer.note(", ".join(f"{count:,} {state}" for state, count in self._states.items()) + ".")
+        if self._terms.id and self._terms.is_list:
+            self._printer.note(f"Their ids are '{self._terms.id}/1' to '{self._terms.id}/{len(messages)}'.")
         return self._all_well
 
     async def _submit_all(self, messages: Sequence[Message], advance: Advance) -> None:
@@ -75,7 +78,7 @@ class Batch:
 
     async def _submit(self, number: int, message: Message) -> Handle:
         terms = self._terms
-        id = f"{terms.id}/{number}" if terms.id and not self._is_single else terms.id
+        id = f"{terms.id}/{number}" if terms.id and terms.is_list else terms.id
         return await self._node.submit(message, id=id, to=terms.to, deadline=terms.deadline, wait=terms.wait)
 
     async def _report_all(self, advance: Advance) -> None:

@@ -72,6 +72,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             name: earlier if (later := given.pop(name)) in (None, False) else later
             for name, earlier in context.obj.items()
         }
+        if context.invoked_subcommand:  # `function` is what a group does when it is named alone.
+            context.obj = shared
+            return
         cli = Invocation(Printer(as_json=shared.pop("json")), **shared)
         try:
             function(cli, **given)

@@ -11,24 +11,26 @@ from fabric.api.node import Node
 from fabric.base.errors import FabricError
 from fabric.fronts import actions
 from fabric.fronts.actions import Data
-from fabric.fronts.cli.entities import Id, local_time, print_status
+from fabric.fronts.cli.entities import Id, Processor, Reason, print_status
 from fabric.fronts.cli.invocation import Invocation
-
-Reason = Annotated[
-    str | None, typer.Option("--reason", metavar="REASON", help="Only those with this reason.")
-]
-Processor = Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this processor.")]
+from fabric.fronts.cli.times import local_time
 
 
 def list_(cli: Invocation, reason: Reason = None, processor: Processor = None) -> None:
     """List dead letters, oldest first."""
-    letters = cli.ask(lambda node: actions.dead_letters(node, reason, processor))
+    everything = cli.ask(lambda node: actions.dead_letters(node, None, None))
+    letters = [
+        each
+        for each in everything
+        if reason in (None, each["reason"]) and processor in (None, each["processor"])
+    ]
     if cli.printer.as_json:
         cli.printer.json(letters)
     elif letters:
         cli.printer.table(("id", "ended", "processor", "reason", "redriven", "detail"), map(_row, letters))
     else:
-        cli.printer.line("No dead letter matches." if reason or processor else "There are no dead letters.")
+        kinds = ", ".join(sorted({f"{each['reason']} in {each['processor']}" for each in everything}))
+        cli.printer.line(f"None matches. There are: {kinds}." if kinds else "There are no dead letters.")
 
 
 def show(cli: Invocation, id: Id) -> None:

@@ -1,8 +1,8 @@
-"""`fabric status` and `fabric cancel`"""
+"""`fabric status`, `cancel` and `entities`"""
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
@@ -12,8 +12,47 @@ from fabric.fronts import actions
 from fabric.fronts.actions import Data
 from fabric.fronts.cli.invocation import Invocation
 from fabric.fronts.cli.printing import Printer
+from fabric.fronts.cli.times import duration_or_time, local_time
+from fabric.runtime.entity import State
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The entity's UUID, or the text that it was given.")]
+Reason = Annotated[
+    str | None, typer.Option("--reason", metavar="REASON", help="Only those with this reason.")
+]
+Processor = Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this processor.")]
+
+
+def entities(
+    cli: Invocation,
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    reason: Reason = None,
+    processor: Processor = None,
+    type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="Only those of this type.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Only those submitted in such as the last 2h, or since a time."),
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="At most this many; 0 is all.")] = 50,
+) -> None:
+    """List entities, newest first."""
+    start = duration_or_time(since, "--since")
+    if isinstance(start, int | float):
+        start = datetime.now(UTC) - timedelta(seconds=start)
+    wanted = actions.Filter(state, reason, processor, type, start)
+    found = cli.ask(lambda node: actions.entities(node, wanted, limit and limit + 1))
+    shown = found[: limit or None]
+    if cli.printer.as_json:
+        cli.printer.json(shown)
+    elif shown:
+        columns = ("processor", "state", "reason", "attempt", "node")
+        rows = ([each["id"], local_time(each["created_at"]), *map(each.get, columns)] for each in shown)
+        cli.printer.table(("id", "created", *columns), rows)
+    else:
+        cli.printer.line("No entity matches.")
+    if len(found) > len(shown):
+        cli.printer.note(f"These are the newest {limit}. --limit 0 lists all.")
 
 
 def status(cli: Invocation, id: Id) -> None:
@@ -68,13 +107,3 @@ def describe_progress(printer: Printer, event: Data) -> str:
 def describe_error(data: Data) -> str:
     violations = [Violation(**each) for each in data.get("violations", ())]
     return str(FabricError(data["message"], remedy=data.get("remedy", ""), violations=violations))
-
-
-def local_time(instant: str | None) -> str:
-    """UTC, if the local time would be past the year 9999."""
-    if instant is None:
-        return ""
-    try:
-        return f"{datetime.fromisoformat(instant).astimezone():%Y-%m-%d %H:%M:%S %Z}"
-    except (OverflowError, ValueError):
-        return instant

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import atexit
 import io
 import json
 import logging
+import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from fabric.base.errors import Unavailable
 from fabric.contracts.failures import printable
 from fabric.fronts.apps import blame
 
@@ -26,9 +30,28 @@ class Printer:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
 
+    def keep_stdout_for_data(self) -> None:
+        """From now on, what an app or a child process of it prints goes to stderr."""
+        shared = sys.stdout
+        self._stdout = os.fdopen(os.dup(shared.fileno()), "w", 1, shared.encoding, "backslashreplace")
+        atexit.register(self._close_stdout)
+        os.dup2(sys.stderr.fileno(), shared.fileno())
+        sys.stdout = sys.stderr
+
+    def _close_stdout(self) -> None:
+        with suppress(OSError):  # It was reported when the line was printed.
+            self._stdout.close()
+
     def line(self, text: str = "") -> None:
         # While a bar is drawn, what goes through `sys.stderr` is put above it.
-        print(_safe(text), file=sys.stderr if self._under_bar else self._stdout)
+        try:
+            print(_safe(text), file=sys.stderr if self._under_bar else self._stdout)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            self.as_json = False
+            self._close_stdout()
+            raise Unavailable(f"Cannot write to stdout: {error.strerror}.") from None
 
     def note(self, text: str) -> None:
         print(_safe(text), file=sys.stderr, flush=True)
@@ -49,12 +72,17 @@ class Printer:
             self.line(name.ljust(width) + value.rstrip().replace("\n", "\n" + " " * width))
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """One line a row, with nothing cut or folded, so that an id can be copied and a row searched for."""
+        """One line a row, so that it can be searched for. On a terminal, a last column of prose is cut."""
         lines = [
             [heading.upper() for heading in headings],
             *([" ".join(_safe(str(cell)).split()) or "-" for cell in row] for row in rows),
         ]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        if headings[-1] == "detail" and self._stdout.isatty():
+            room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths), 20)
+            lines = [
+                [*cells, last if len(last) <= room else f"{last[: room - 3]}..."] for *cells, last in lines
+            ]
         for cells in lines:
             self.line("  ".join(map(str.ljust, cells, widths)).rstrip())
 
@@ -74,7 +102,9 @@ class Printer:
             progress.TextColumn("{task.description}", markup=False),
         )
         console = Console(stderr=True, soft_wrap=True)
-        with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        with progress.Progress(
+            *columns, console=console, transient=True, redirect_stdout=sys.stdout is sys.stderr
+        ) as bar:
             task = bar.add_task("", total=None)
 
             def advance(fraction: float | None, text: str) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from fabric.api.app import App, processors_of
-from fabric.api.parts import folder_of
+from fabric.api.parts import store_path_of
 from fabric.api.settings import Role, Settings
 from fabric.base.errors import ConfigError
 from fabric.fronts.apps import load_apps
@@ -34,10 +34,7 @@ def run(
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="This node's name.")] = None,
 ) -> None:
     """Run the apps' processors until stopped. Start it again for a competing replica."""
-    roles = [each.strip() for given in role or () for each in given.split(",")]
-    if unknown := [each for each in roles if each not in _ROLES]:
-        raise typer.BadParameter(f"{unknown[0]!r} is none of {', '.join(_ROLES)}.", param_hint="--role")
-    settings = cli.settings(identity=name, roles=roles or None)
+    settings = cli.settings(identity=name, roles=roles_from(role))
     if not apps and settings.roles != {"directory"}:
         raise typer.BadParameter("name an app, as in `fabric run app.py`.", param_hint="APP")
     if apps and "worker" not in settings.roles:
@@ -46,19 +43,26 @@ def run(
         cli.run(_serve(cli, settings, load_apps(apps or ())), logging.INFO)
 
 
+def roles_from(options: list[str] | None) -> list[str] | None:
+    roles = [each.strip() for given in options or () for each in given.split(",")]
+    if unknown := [each for each in roles if each not in _ROLES]:
+        raise typer.BadParameter(f"{unknown[0]!r} is none of {', '.join(_ROLES)}.", param_hint="--role")
+    return roles or None
+
+
 async def _serve(cli: Invocation, settings: Settings, apps: list[App]) -> None:
     printer = cli.printer
     processors = {each.name: each for _, each in processors_of(apps)}
     async with cli.node(settings, apps) as node:
-        folder = str(folder_of(settings))
+        store = str(store_path_of(settings) or settings.store.address("store"))
         if printer.as_json:
             printer.json(
-                {"id": node.id, "namespace": node.namespace, "state_dir": folder, "processors": [*processors]}
+                {"id": node.id, "namespace": node.namespace, "store": store, "processors": [*processors]}
             )
         else:
             for name, each in processors.items():
                 printer.line(f"{name}: {each.accepts.type_name} -> {each.returns.type_name}")
-            printer.line(f"The node '{node.id}' is ready, in the namespace '{node.namespace}' of {folder}.")
+            printer.line(f"The node '{node.id}' is ready, in the namespace '{node.namespace}' of {store}.")
         try:
             await asyncio.Event().wait()
         finally:

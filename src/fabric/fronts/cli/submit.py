@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +12,6 @@ import typer
 
 from fabric.api.app import App, processors_of
 from fabric.api.node import Node
-from fabric.api.settings import parse_duration
 from fabric.base.text import decode, expand_home, read_text
 from fabric.contracts.gate import Gate
 from fabric.contracts.schema import Schema
@@ -22,7 +20,10 @@ from fabric.fronts.apps import load_apps
 from fabric.fronts.cli.batch import Batch, Terms
 from fabric.fronts.cli.invocation import Invocation
 from fabric.fronts.cli.schema import Include
+from fabric.fronts.cli.times import duration, duration_or_time
 from fabric.fronts.requests import Request, admit_all, read_requests
+
+_LINE_FORMATS = (".jsonl", ".ndjson")
 
 
 def submit(
@@ -57,8 +58,11 @@ def submit(
         raise typer.BadParameter("give the request either as JSON or with --file.")
     if app and detach:
         raise typer.BadParameter("an app runs only while this command waits.", param_hint="--detach")
-    terms = Terms(id, to, _deadline(deadline), _duration(timeout, "--timeout"), wait, detach)
+    ends, timeout_s = duration_or_time(deadline, "--deadline"), duration(timeout, "--timeout")
     requests = _read(text, file)
+    # A list that grows from one request to two must not change the id of the first.
+    is_list = len(requests) > 1 or "item" in requests[0].place or (file or Path()).suffix in _LINE_FORMATS
+    terms = Terms(id, is_list, to, ends, timeout_s, wait, detach)
     settings = cli.settings(roles=("worker", "directory") if app else ())
     gate = Gate(settings.max_payload_bytes)
 
@@ -74,11 +78,10 @@ def submit(
     def batch(node: Node) -> Batch:
         return Batch(node, cli.printer, terms, [each.place for each in requests])
 
-    # What an app prints must not end up among the results.
-    with redirect_stdout(sys.stderr):
-        apps = load_apps(app or ())
-        if not cli.run(send()):
-            raise typer.Exit(1)
+    cli.printer.keep_stdout_for_data()
+    apps = load_apps(app or ())
+    if not cli.run(send()):
+        raise typer.Exit(1)
 
 
 def _read(text: str | None, file: Path | None) -> list[Request]:
@@ -86,7 +89,9 @@ def _read(text: str | None, file: Path | None) -> list[Request]:
         return read_requests(decode(sys.stdin.buffer.read(), "stdin"), "stdin")
     if file:
         return read_requests(read_text(expand_home(file)), str(file))
-    return read_requests((text or "").lstrip("\ufeff"), "the argument")
+    if os.path.isfile(text or ""):  # noqa: PTH113 (it never raises)
+        raise typer.BadParameter(f"{text} is a file, so pass it with --file.", param_hint="JSON")
+    return read_requests(text or "", "the argument")
 
 
 def _local_type(
@@ -98,24 +103,3 @@ def _local_type(
     if to and processors[0].name == to and f".{processors[0].accepts.type_name}".endswith(f".{name}"):
         return processors[0].accepts
     return type_names.pick(name, [each.accepts for each in processors], "what the app accepts")
-
-
-def _duration(text: str | None, option: str) -> float | None:
-    if text is None:
-        return None
-    try:
-        return min(float(str(parse_duration(text))), 1e12)
-    except ValueError as error:
-        raise typer.BadParameter(f"it {error}.", param_hint=option) from None
-
-
-def _deadline(text: str | None) -> float | datetime | None:
-    """A time without a zone is local time."""
-    if text is None or "-" not in text[1:]:
-        return _duration(text, "--deadline")
-    try:
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise typer.BadParameter(
-            "it is no time such as 2030-01-31T17:00Z.", param_hint="--deadline"
-        ) from None

@@ -1,0 +1,119 @@
+"""`fabric queues`, with `pause`, `resume` and `prune`"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from fabric.api.node import Node
+from fabric.api.parts import open_queue_admin
+from fabric.base.errors import FabricError
+from fabric.fronts import queues
+from fabric.fronts.actions import Data
+from fabric.fronts.cli.invocation import Invocation
+from fabric.fronts.cli.key import DryRun
+from fabric.fronts.cli.times import span
+from fabric.fronts.queues import QueueState
+
+Processor = Annotated[str, typer.Argument(metavar="PROCESSOR", help="Its name.")]
+
+_HEADINGS = (
+    "processor",
+    "type",
+    "fingerprint",
+    "depth",
+    "oldest",
+    "running",
+    "retrying",
+    "consumers",
+    "on broker",
+)
+
+
+def list_(cli: Invocation) -> None:
+    """Show each queue's depth, oldest age and consumers; pause, resume or prune."""
+
+    async def survey(node: Node) -> list[QueueState]:
+        try:
+            async with open_queue_admin(cli.settings(), node._mesh.broker) as admin:
+                return await queues.survey(node, admin)
+        except FabricError as error:
+            found = await queues.survey(node, None)
+            cli.printer.note(f"The broker's own counts are left out. {error}")
+            return found
+
+    found = cli.ask(survey)
+    if cli.printer.as_json:
+        cli.printer.json([asdict(each) for each in found])
+    elif found:
+        cli.printer.table(_HEADINGS, map(_row, found))
+    else:
+        cli.printer.line("There are no queues.")
+
+
+def pause(cli: Invocation, processor: Processor) -> None:
+    """Have all replicas of a processor take no more work. Submissions are still accepted."""
+    _set_paused(cli, processor, paused=True)
+
+
+def resume(cli: Invocation, processor: Processor) -> None:
+    """End a pause."""
+    _set_paused(cli, processor, paused=False)
+
+
+def prune(
+    cli: Invocation,
+    processor: Annotated[str | None, typer.Argument(metavar="PROCESSOR", help="Only this one's.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Also those that hold messages.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Remove the queues of retired versions: those with no consumer and no unfinished entity."""
+
+    async def remove_unused(node: Node) -> list[Data]:
+        async with open_queue_admin(cli.settings(), node._mesh.broker) as admin:
+            found = [each for each in await queues.survey(node, admin) if each.name]
+            if processor is not None:
+                queues.require_known(processor, {each.processor for each in found})
+            verdicts = []
+            for each in (each for each in found if processor in (None, each.processor)):
+                reason = each.reason_to_keep(named=bool(processor), force=force)
+                if not reason and not dry_run:
+                    await queues.remove(node, admin, each)
+                verdicts.append(
+                    {"name": each.name, "pruned": not reason, "reason": reason, "dry_run": dry_run}
+                )
+            return verdicts
+
+    verdicts = cli.ask(remove_unused)
+    if cli.printer.as_json:
+        cli.printer.json(verdicts)
+        return
+    for each in verdicts:
+        removed = "would be removed" if dry_run else "removed"
+        cli.printer.line(f"{each['name']}: {removed if each['pruned'] else 'kept, since ' + each['reason']}")
+    if not verdicts:
+        cli.printer.line("There are no queues.")
+
+
+def _set_paused(cli: Invocation, processor: str, *, paused: bool) -> None:
+    cli.ask(lambda node: queues.set_paused(node, processor, paused=paused))
+    if cli.printer.as_json:
+        cli.printer.json({"processor": processor, "paused": paused})
+    else:
+        cli.printer.line(f"The processor '{processor}' is {'paused' if paused else 'resumed'}.")
+
+
+def _row(queue: QueueState) -> tuple[object, ...]:
+    return (
+        queue.processor or "(any)",
+        queue.type_name,
+        queue.fingerprint[:16],
+        queue.depth,
+        "" if queue.oldest_age_s is None else span(queue.oldest_age_s),
+        queue.running,
+        queue.retrying,
+        "paused" if queue.paused else queue.consumers,
+        "" if queue.broker_depth is None else queue.broker_depth,
+    )

@@ -1,0 +1,201 @@
+"""Tries each thing that a node needs, with the node's own settings. One failure hides no other."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from typing import Literal, NamedTuple
+
+from fabric.api import parts
+from fabric.api.assembly import directory_log, open_node
+from fabric.api.settings import Settings
+from fabric.base.clock import Clock
+from fabric.base.errors import ConfigError, Conflict, FabricError, PolicyDenied, Unavailable
+from fabric.broker.interface import Broker, Delivery, Message, QueueAdmin
+from fabric.broker.topics import Topics
+from fabric.store import state_folder
+from fabric.store.blobs import Blobs
+from fabric.store.database import Database
+from fabric.store.facts import Facts
+from fabric.store.keys import Keyring
+from fabric.store.pauses import Pauses
+
+_CHECK_S = 30
+_DELIVERY_S = 5
+_MAX_SKEW_S = 2.0
+_NAME = "fabric-doctor"
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "failed", "skipped"]
+    detail: str
+    remedy: str = ""
+
+
+async def examine(settings: Settings) -> AsyncIterator[Finding]:
+    async with AsyncExitStack() as stack:
+        doctor, passed = _Doctor(settings, stack), set[str]()
+        checks: list[tuple[Callable[[], Awaitable[str]], set[str]]] = [
+            (doctor.broker, set()),
+            (doctor.rights, {"broker"}),
+            (doctor.store, set()),
+            (doctor.blobs, set()),
+            (doctor.key, {"store"}),
+            (doctor.clock, {"store"}),
+            (doctor.mesh, {"broker", "rights", "store", "blobs", "key"}),
+        ]
+        for check, needs in checks:
+            finding = await _try(check, needs - passed)
+            if finding.status == "ok":
+                passed.add(finding.check)
+            yield finding
+
+
+async def _try(check: Callable[[], Awaitable[str]], lacks: set[str]) -> Finding:
+    name = check.__name__
+    if lacks:
+        return Finding(name, "skipped", f"It needs: {', '.join(sorted(lacks))}.")
+    try:
+        async with asyncio.timeout(_CHECK_S):
+            return Finding(name, "ok", await check())
+    except FabricError as error:
+        return Finding(name, "failed", error.message, error.remedy)
+    except TimeoutError:
+        return Finding(name, "failed", f"No answer came in {_CHECK_S} s.", "Check the network and firewalls.")
+
+
+class _Doctor:
+    """Each public method is a check. It says what it found, or raises what is wrong."""
+
+    _broker: Broker
+    _database: Database
+    _blobs: Blobs
+
+    def __init__(self, settings: Settings, stack: AsyncExitStack) -> None:
+        self._settings = settings
+        self._stack = stack
+        self._topics = Topics(settings.namespace)
+        self._clock = Clock()
+        self._keyring: Keyring | None = None
+
+    async def broker(self) -> str:
+        self._broker = parts.broker_for(self._settings)
+        if is_local := self._settings.broker.url in ("", "memory://"):
+            state_folder.prepare(parts.folder_of(self._settings))
+        self._stack.push_async_callback(self._broker.close)
+        await self._broker.start()
+        where = "The in-memory broker" if is_local else self._settings.broker.address("broker")
+        return f"{where} takes messages of up to {self._broker.max_payload_bytes:,} bytes."
+
+    async def rights(self) -> str:
+        """All is sent with a receipt, since a broker may drop a forbidden direct message in silence."""
+        broker, topics, roles = self._broker, self._topics, self._settings.roles
+        reply = topics.response(_NAME, os.urandom(8).hex())
+        heard = asyncio.Event()
+        patterns = [topics.advertisement(None, None), topics.probe(), topics.status(None, _NAME)]
+        for pattern in patterns + [topics.cancel(None)] * ("worker" in roles):
+            await (await broker.subscribe(pattern, lambda _: None)).close()
+        self._stack.push_async_callback((await broker.subscribe(reply, lambda _: heard.set())).close)
+        for topic in (reply, topics.cancel(_NAME), topics.probe()):
+            await broker.send(Message(topic, b""))
+        await _arrives(heard, reply)
+        await self._queue_a_request(consume="worker" in roles)
+        if "directory" in roles:
+            await broker.declare(topics.directory_requests(self._settings.cluster.id))
+        able = " and ".join(sorted(roles)) or "client"
+        return f"This login can act as {able} in the namespace '{topics.namespace}'."
+
+    async def store(self) -> str:
+        settings = self._settings
+        self._database = parts.database_for(settings, self._clock)
+        if not settings.store.url:
+            state_folder.prepare(parts.folder_of(settings))
+        await self._database.open()
+        self._stack.push_async_callback(self._database.close)
+        started = time.monotonic()
+        await Pauses(self._database, settings.namespace).resume("")  # A write that changes nothing.
+        return f"{self._database.location} took a write in {(time.monotonic() - started) * 1e3:.0f} ms."
+
+    async def blobs(self) -> str:
+        self._blobs = blobs = parts.blobs_for(self._settings)
+        if not self._settings.blobs.url:
+            state_folder.prepare(parts.folder_of(self._settings))
+        key = f"{self._settings.namespace}/{_NAME}.probe"
+        before = await blobs.get(key)
+        first = await blobs.put(key, os.urandom(16), replaces=before.version if before else None)
+        await blobs.put(key, os.urandom(16), replaces=first)
+        with suppress(Conflict):
+            await blobs.put(key, os.urandom(16), replaces=first)
+            raise ConfigError(
+                f"{blobs.describe(key)} took a write that was based on an old version.",
+                remedy="Use storage that honours If-Match, or two writers can overwrite the directory's log.",
+            )
+        return f"{blobs.describe(key)} can be read and written, and a stale write is refused."
+
+    async def key(self) -> str:
+        settings = self._settings
+        key_file = parts.folder_of(settings) / "key"
+        self._keyring = await Facts(self._database, settings.namespace).check(
+            *parts.keys_of(settings), key_file
+        )
+        if self._keyring is None:
+            return f"None is set and nothing is sealed, so the first node will make {key_file}."
+        return f"Key {self._keyring.current.id} fits the store."
+
+    async def clock(self) -> str:
+        before = time.time()
+        [(theirs,)] = await self._database.read("SELECT fabric_now()", {})
+        skew_s = min(max(theirs, before), time.time()) - theirs  # What the round trip cannot explain.
+        if abs(skew_s) > _MAX_SKEW_S:
+            raise ConfigError(
+                f"This machine's clock is {abs(skew_s):.1f} s {'ahead of' if skew_s > 0 else 'behind'} the "
+                "store's, and deadlines are off by as much.",
+                remedy="Run NTP on both.",
+            )
+        return f"It differs from the store's by {abs(skew_s):.2f} s."
+
+    async def mesh(self) -> str:
+        if self._keyring is None:
+            return "No node has run yet."
+        settings = self._settings.model_copy(update={"roles": frozenset(), "identity": "doctor"})
+        broker = parts.broker_for(settings)
+        own = parts.Parts(self._clock, self._database, self._keyring, self._blobs, broker)
+        await (await directory_log(settings, own)).load()
+        async with open_node(settings, own, ()) as node:
+            others = len(await node._mesh.host.peers())
+        return f"The directory's log is sound, and no node uses another store. Live nodes: {others}."
+
+    async def _queue_a_request(self, *, consume: bool) -> None:
+        broker, queue = self._broker, self._topics.requests(_NAME, "0" * 16)
+        if not consume:
+            await broker.send(Message(queue.topic, b""))
+            return
+        taken = asyncio.Event()
+
+        def take(delivery: Delivery) -> None:
+            delivery.ack()
+            taken.set()
+
+        consumer = await broker.consume(queue, take, prefetch=8)
+        try:
+            await broker.send(Message(queue.topic, b""))
+            await _arrives(taken, queue.topic)
+        finally:
+            await consumer.close()
+        if isinstance(broker, QueueAdmin):
+            with suppress(PolicyDenied, Unavailable):
+                await broker.delete_queue(queue.name)
+
+
+async def _arrives(arrived: asyncio.Event, topic: str) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(arrived.wait(), _DELIVERY_S)
+    if not arrived.is_set():
+        raise PolicyDenied(
+            f"A message to {topic} was accepted, and did not arrive within {_DELIVERY_S} s.",
+            remedy="Let this login subscribe there. On Solace, `fabric provision` does.",
+        )

@@ -1,0 +1,94 @@
+"""A namespace's queues, as the ledger, the directory and the broker each see them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from fabric.api.node import Node
+from fabric.base.errors import NoProcessor, suggestion
+from fabric.broker.interface import QueueAdmin
+
+
+@dataclass(slots=True)
+class QueueState:
+    """There is a queue for each version of each processor. Work that has no route yet has no `name`."""
+
+    name: str
+    processor: str
+    type_name: str
+    fingerprint: str
+    depth: int = 0
+    """The entities that the ledger has as queued."""
+    running: int = 0
+    retrying: int = 0
+    oldest_age_s: float | None = None
+    consumers: int = 0
+    paused: bool = False
+    expected: bool = False
+    """A replica is live, ran in the last 5 minutes, or scales to zero."""
+    broker_depth: int | None = None
+    """The messages on the broker, copies among them. None if it was not asked."""
+
+    def reason_to_keep(self, *, named: bool, force: bool) -> str:
+        if self.consumers:
+            return "it has a consumer"
+        if self.depth or self.running or self.retrying:
+            return "it has entities with no ending"
+        if self.paused:
+            return "it is paused"
+        if self.expected and not named:
+            return "its processor is expected back; name it to prune it"
+        if self.broker_depth and not force:
+            return "the broker has messages for it that may be in no ledger; --force drops them"
+        return ""
+
+
+async def survey(node: Node, admin: QueueAdmin | None) -> list[QueueState]:
+    mesh = node._mesh
+    found: dict[tuple[str, str], QueueState] = {}
+
+    def queue(processor: str, type_name: str, fingerprint: str) -> QueueState:
+        name = processor and mesh.topics.requests(processor, fingerprint).name
+        key = processor, fingerprint[:16] if name else f"{type_name} {fingerprint}"
+        return found.setdefault(key, QueueState(name, processor, type_name, fingerprint))
+
+    for seen in await mesh.catalog.processors():
+        queue(*seen[:3]).expected |= seen.expected
+    for backlog in await mesh.ledger.backlog():
+        each = queue(*backlog[:3])
+        each.depth, each.running, each.retrying, each.oldest_age_s = backlog[3:]
+    paused = await mesh.pauses.all()
+    for live, replicas in Counter(mesh.router.live()).items():
+        queue(*live[:3]).consumers += 0 if live.name in paused else replicas
+    prefix = f"{node.namespace}/q/a2a/"
+    for info in await admin.queues(prefix) if admin else ():
+        processor, _, version = info.name.removeprefix(prefix).partition("/")
+        if version:
+            each = found.setdefault((processor, version), QueueState(info.name, processor, "", version))
+            each.broker_depth, each.consumers = info.depth, max(each.consumers, info.consumers or 0)
+    for each in found.values():
+        each.paused = each.processor in paused
+    return [found[key] for key in sorted(found)]
+
+
+async def set_paused(node: Node, processor: str, *, paused: bool) -> None:
+    """Replicas follow within a second, and finish what they are running."""
+    pauses = node._mesh.pauses
+    require_known(processor, {each.processor for each in await survey(node, None)} | await pauses.all())
+    await (pauses.pause if paused else pauses.resume)(processor)
+
+
+async def remove(node: Node, admin: QueueAdmin | None, queue: QueueState) -> None:
+    """A race loses nothing: a replica declares its queue again, and fills it from the ledger."""
+    if admin:
+        await admin.delete_queue(queue.name)
+    await node._mesh.catalog.forget_processor(queue.processor, queue.type_name, queue.fingerprint)
+
+
+def require_known(processor: str, known: set[str]) -> None:
+    if not processor or processor not in known:
+        raise NoProcessor(
+            f"There is no queue for a processor named {processor!r}.",
+            remedy=suggestion(processor, known) or "`fabric queues` lists them.",
+        )
