@@ -6,7 +6,7 @@ import pytest
 
 from fabric.base.errors import Unavailable
 from fabric.broker.interface import Message, Queue
-from fabric.broker.nats.mapping import stream_of
+from fabric.broker.nats.mapping import stream_of, subject_of
 from tests.broker.inboxes import listen, take
 from tests.servers.process import free_port
 from tests.waiting import until
@@ -155,3 +155,13 @@ async def test_a_replicated_queue_outlives_the_server_that_leads_it(serve, conne
         return b"waiting" in taken.payloads
 
     await until(got_the_rest, timeout=60)
+
+
+async def test_a_subject_that_is_not_text_costs_one_reconnection(nats, connect, queue):
+    connection, back = await connect(nats.url), asyncio.Event()
+    connection.on_reconnect(back.set)
+    await listen(connection, f"{queue.topic}/*")
+    _, writer = await asyncio.open_connection("127.0.0.1", nats.port)
+    with contextlib.closing(writer):
+        writer.write(b'CONNECT {"verbose":false}\r\nPUB %s.\xff 0\r\n\r\n' % subject_of(queue.topic).encode())
+        await until(back.is_set)

@@ -55,6 +55,11 @@ class MortalClient(Client):
         elif not self.is_closed:
             raise error  # Nothing else stops the client from trying again for two minutes.
 
+    async def _read_loop(self) -> None:
+        """On bytes that it cannot decode, the client stops reading and still calls itself connected."""
+        await super()._read_loop()
+        self._on_end()
+
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         """The client has no public way to drop its buffers, and on a silent network they never drain."""
         self._on_end()

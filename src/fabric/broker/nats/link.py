@@ -215,7 +215,7 @@ class Link:
             log.warning("%s", _denied(verb, subject))
 
     def _on_end(self) -> None:
-        self._lose(str(self._client.last_error or "the server closed it").removeprefix("nats: "))
+        self._lose(str(self._client.last_error or "it can no longer be read").removeprefix("nats: "))
 
     def _lose(self, cause: str) -> None:
         if not self.lost.done():
