@@ -60,5 +60,6 @@ def judge(targets: Iterable[Target]) -> int:
     for each in targets:
         status |= not each.is_met
         verdict = "met" if each.is_met else "MISSED"
-        print(f"{each.name:48}{each.value:7.2f}   {f'{each.side} {each.bound:g}':15}{verdict}")
+        value = f"{each.value:,}" if isinstance(each.value, int) else f"{each.value:.2f}"
+        print(f"{each.name:56}{value:>7}   {f'{each.side} {each.bound:g}':15}{verdict}")
     return status
