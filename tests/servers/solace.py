@@ -17,7 +17,7 @@ import pytest
 from fabric.base.addresses import parse_address
 from tests.servers.process import free_port, unavailable
 
-IMAGE = "solace/solace-pubsub-standard:10.25.0"
+IMAGE = "solace/solace-pubsub-standard:10.26.0"
 START_TIMEOUT_S = 240
 
 

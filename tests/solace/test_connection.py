@@ -118,7 +118,7 @@ class TestRefusals:
         monkeypatch.setattr(outbox, "MAX_REFUSING_S", 0)
         connection, queue = await harness.connect(), harness.queue(max_bytes=1 << 20)
         back = returns(connection)
-        await connection.declare(queue)
+        await take(connection, queue)
         await connection.send(Message(queue.topic, bytes(1_000_000)))
         for _ in range(2):
             with pytest.raises(Unavailable, match="spool is full"):
@@ -202,6 +202,20 @@ class TestRecovery:
         for queue in (before, during):
             await connection.send(Message(queue.topic, b"work"))
         for inbox in (heard, taken, await take(connection, before)):
+            assert (await inbox.at_least(1)).payloads == [b"work"]
+
+    async def test_what_a_cut_catches_on_its_way_is_put_in_place_all_the_same(self, harness):
+        connection, queue = await harness.connect(), harness.queue()
+        back, relay = returns(connection), harness.relays[connection]
+        relay.freeze()
+        asked = asyncio.gather(listen(connection, queue.topic), take(connection, queue))
+        await harness.connect()  # Meanwhile, both reach the socket.
+        relay.cut()
+        relay.thaw()
+        inboxes = await asked
+        await until(lambda: back)
+        await connection.send(Message(queue.topic, b"work"))
+        for inbox in inboxes:
             assert (await inbox.at_least(1)).payloads == [b"work"]
 
     async def test_lost_sessions_leave_no_thread_and_no_socket(self, harness):

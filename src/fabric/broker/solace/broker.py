@@ -28,7 +28,9 @@ log = logging.getLogger("fabric.broker")
 T = TypeVar("T")
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
-_CLOSE_STEP_S = 3.0
+_DRAIN_S = 3.0
+_DISCONNECT_S = 12.0
+"""On a dead network, the client's goodbye waits until its keep-alive has gone unanswered three times."""
 
 
 @dataclass(eq=False, slots=True)
@@ -45,7 +47,7 @@ class _Listener(Generic[T]):
         if not self.is_closed:
             self.is_closed = True
             if withdrawn := self.withdraw(self):
-                await _briefly(withdrawn)
+                await _at_most(_DRAIN_S, withdrawn)
 
 
 @dataclass(slots=True)
@@ -92,10 +94,10 @@ class SolaceBroker:
             return
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_CLOSE_STEP_S):
+                async with asyncio.timeout(_DRAIN_S):
                     await asyncio.gather(session.outbox.drained(), *(c.close() for c in [*self._consumers]))
         finally:
-            await _briefly(session.close())
+            await _at_most(_DISCONNECT_S, session.close())
 
     def on_reconnect(self, callback: Callable[[], None]) -> None:
         self._on_reconnect.append(callback)
@@ -218,7 +220,7 @@ class SolaceBroker:
     async def _restore(self) -> None:
         if not (session := self._live_session()):
             if self._session:
-                await _briefly(self._session.close())
+                self._session.close()
             session = await self._log_in()
         self._trouble.clear()
         requests = [
@@ -242,8 +244,7 @@ class SolaceBroker:
             raise failures[0]
 
 
-async def _briefly(call: Future[None]) -> None:
-    """On a dead network, the client's goodbyes wait for its keep-alive to fail. They go on without us."""
+async def _at_most(timeout_s: float, call: Future[None]) -> None:
     with suppress(TimeoutError, Unavailable):
-        async with asyncio.timeout(_CLOSE_STEP_S):
+        async with asyncio.timeout(timeout_s):
             await outcome(call)

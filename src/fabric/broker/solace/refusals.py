@@ -12,6 +12,7 @@ from fabric.base.errors import ConfigError, FabricError, InvalidEntity, PolicyDe
 _PROVISION = "Run `fabric provision` for this namespace, and log in with the username of this node's role."
 _CA = "Set `broker.ca` to the authority that signed it, and use a host name that it lists."
 _LOGIN = "Check the username and password, the certificate or the token, and that the message VPN takes it."
+_SENTENCE = re.compile(r"""(?:'error_info_contents': ['"]|Error: \[)(.*?)(?:['"]\}|\]\. Sub code)""")
 
 _Meaning = tuple[type[FabricError], str, str]
 
@@ -82,7 +83,8 @@ def disconnected() -> Unavailable:
     return Unavailable("There is no connection to Solace.", remedy="Try again when it is back.")
 
 
-def reason(error: Exception) -> str:
-    """The library's sentence, out of the dictionary that the client prints around it."""
-    found = re.search(r"""'error_info_contents': (['"])(.+)\1\}""", str(error))
-    return (found[2] if found else str(error)).rstrip(". ")
+def reason(error: object) -> str:
+    """The library's sentence, out of all that the client prints around it."""
+    found = _SENTENCE.search(str(error))
+    sentence = (found[1] if found else str(error)).rstrip(". ")
+    return "the connection broke" if sentence in ("", "OK") else sentence

@@ -39,6 +39,7 @@ class Session:
         self._on_message = on_message
         self._is_over = False
         self._subscribed: dict[str, Future[None]] = {}
+        self._unanswered: set[Future[None]] = set()
         self._threads = [ThreadPoolExecutor(1, "fabric-solace") for _ in range(_THREADS)]
         self._released: Future[None] | None = None
 
@@ -58,21 +59,34 @@ class Session:
         return self._released
 
     def request(self, subject: str, action: str, call: Callable[[], None]) -> Future[None]:
-        """Make a blocking call on a thread. Those about one subject keep their order."""
+        """Make a blocking call on a thread. Those about one subject keep their order.
+
+        The answer fails as soon as the session ends, though the client may wait on for its own timeout.
+        """
+        answer: Future[None] = Future()
 
         def run() -> None:
-            if self._is_over:
-                raise refusals.disconnected()
-            try:
-                call()
-            except PubSubPlusClientError as error:
-                raise refusals.of_request(error, action) from None
+            if not answer.done():
+                try:
+                    call()
+                except PubSubPlusClientError as error:
+                    raise refusals.of_request(error, action) from None
+
+        def conclude(ran: Future[None]) -> None:
+            if answer in self._unanswered:
+                self._unanswered.remove(answer)
+                if error := ran.exception():
+                    answer.set_exception(error)
+                else:
+                    answer.set_result(None)
 
         if self._is_over:
-            refused: Future[None] = Future()
-            refused.set_exception(refusals.disconnected())
-            return refused
-        return self._threads[hash(subject) % _THREADS].submit(run)
+            answer.set_exception(refusals.disconnected())
+        else:
+            self._unanswered.add(answer)
+            thread = self._threads[hash(subject) % _THREADS]
+            thread.submit(run).add_done_callback(lambda ran: self.handoff.put(conclude, ran))
+        return answer
 
     def subscribe(self, pattern: str) -> Future[None]:
         """All patterns share one receiver, so one more costs a round trip, and one that is held nothing."""
@@ -141,7 +155,7 @@ class Session:
         self.handoff.offer(self._on_message, message, footprint_bytes(message))
 
     def _on_interruption(self, event: Any) -> None:
-        self.handoff.put(self._lose, event.get_message())
+        self.handoff.put(self._lose, refusals.reason(event.get_message()))
 
     def _lose(self, cause: str) -> None:
         was_up = self.is_up
@@ -152,11 +166,15 @@ class Session:
     def _end(self) -> None:
         self.is_up, self._is_over = False, True
         self.outbox.abandon()
+        while self._unanswered:
+            self._unanswered.pop().set_exception(refusals.disconnected())
 
 
 async def outcome(call: Future[None]) -> None:
     """Others may await the same call, so giving up on it does not cancel it."""
-    await asyncio.shield(asyncio.wrap_future(call))
+    answer = asyncio.wrap_future(call)
+    answer.add_done_callback(asyncio.Future.exception)  # Or asyncio logs one that comes too late.
+    await asyncio.shield(answer)
 
 
 def _tolerating(sub_codes: tuple[str, ...], call: Callable[[], None]) -> str:
