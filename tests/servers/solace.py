@@ -6,9 +6,11 @@ TEST_SOLACE_TLS_URL    the same login at tcps://, and
 TEST_SOLACE_CA         the PEM file that vouches for it. The TLS tests need these two.
 """
 
+import gc
 import os
 import secrets
 import time
+import warnings
 from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
@@ -90,12 +92,12 @@ def solace():
 def _docker_runs():
     import docker
 
-    try:
-        client = docker.from_env(timeout=5)
-    except docker.errors.DockerException:
-        return False
-    client.close()
-    return True
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        with suppress(docker.errors.DockerException):
+            docker.from_env(timeout=5).close()
+            return True
+        gc.collect()  # The client leaks the socket that failed, and its warning would fail some later test.
+    return False
 
 
 @contextmanager
