@@ -10,6 +10,14 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With `-n`, each process starts its own servers. Solace is shared, and some tests restart it."""
+    for item in items:
+        if "solace" in item.nodeid.lower() or "solace" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("solace"))
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the developer's settings, or leaves a state folder in the checkout."""

@@ -31,6 +31,7 @@ def test_doctor_passes_beside_a_worker_and_leaves_it_undisturbed(fabric, serve, 
         ("broker", "rights", "store", "blobs", "key", "clock", "mesh"), "ok"
     )
     assert done.json[-1]["detail"].endswith("Live nodes: 1.")
+    assert statuses(fabric("doctor", "shop.py", "--json"))["rights"] == "ok"
     assert [each["processor"] for each in fabric("queues", "--json").json] == ["sell"]
 
 

@@ -62,7 +62,7 @@ class _Assembly:
         settings, parts, topics = self._settings, self._parts, self._topics
         store_id = await Facts(parts.database, settings.namespace).store_id()
         log = await directory_log(settings, parts)
-        if "directory" in settings.roles:
+        if keeps_directory := self._keeps_directory(apps):
             await log.load()
 
         # Lifespans come before the lease and the broker: one that loads a model may block the loop for long.
@@ -74,7 +74,7 @@ class _Assembly:
         for part in (mesh.host, parts.broker, view):
             await self._open(part)
         await self._meet_the_others(mesh, view)
-        if "directory" in settings.roles:
+        if keeps_directory:
             consumer = Consumer(log, parts.broker, topics, parts.clock)
             self._tasks().spawn(
                 play(mesh, f"directory/{settings.cluster.id}", consumer.run), "The directory role"
@@ -96,6 +96,12 @@ class _Assembly:
         upkeep.spawn(caretaker.run(), "Housekeeping")
         upkeep.spawn(mesh.waker.run(mesh.tick_s), "Waking entities")
         return Node(mesh, Submitter(mesh), outcomes, view, worker)
+
+    def _keeps_directory(self, apps: Sequence[App]) -> bool:
+        """A caller's login to a real broker may not allow it, so there a node with no app has to be told."""
+        settings = self._settings
+        by_default = bool(apps) or settings.broker.is_in_memory
+        return "directory" in settings.roles and (by_default or "roles" in settings.model_fields_set)
 
     def _mesh(self, view: View) -> Mesh:
         settings, parts, lease = self._settings, self._parts, self._settings.lease

@@ -46,7 +46,7 @@ async def open_parts(settings: Settings) -> AsyncIterator[Parts]:
     clock, folder = Clock(), folder_of(settings)
     broker, database, blobs = broker_for(settings), database_for(settings, clock), blobs_for(settings)
     key, old_keys = keys_of(settings)
-    if isinstance(broker, SharedBroker) or not (key and settings.store.url and settings.blobs.url):
+    if settings.broker.is_in_memory or not (key and settings.store.url and settings.blobs.url):
         state_folder.prepare(folder)
     await database.open()
     try:
@@ -67,18 +67,18 @@ async def open_queue_admin(settings: Settings, broker: Broker) -> AsyncIterator[
             "Solace shows and removes queues only through its management API, and admin.url is not set.",
             remedy="Set FABRIC_ADMIN__URL, FABRIC_ADMIN__USERNAME and FABRIC_ADMIN__PASSWORD.",
         )
-    from fabric.broker.solace import Semp
+    from fabric.broker.solace import Semp, vpn_of
 
     address = settings.admin.address("admin")
     if address.scheme != "https":
         check_cleartext(settings, "admin", "Use https://")
-    async with Semp(address, settings.broker.address("broker").path or "default", settings.admin.ca) as semp:
+    async with Semp(address, vpn_of(settings.broker.address("broker")), settings.admin.ca) as semp:
         yield semp
 
 
 def broker_for(settings: Settings) -> Broker:
     url = settings.broker.url
-    if url in ("", "memory://"):
+    if settings.broker.is_in_memory:
         if settings.profile == "production":
             raise ConfigError(
                 "The production profile refuses the in-memory broker, which reaches no other machine.",

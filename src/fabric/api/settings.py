@@ -96,6 +96,10 @@ class Broker(Login):
     token_file: File = None
     credentials_file: File = None
 
+    @property
+    def is_in_memory(self) -> bool:
+        return self.url in ("", "memory://")
+
     def access(self) -> Access:
         return Access(
             self.address("broker"),

@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Literal, NamedTuple
 
 from fabric.api import parts
+from fabric.api.app import App, processors_of
 from fabric.api.assembly import directory_log, open_node
 from fabric.api.settings import Settings
 from fabric.base.clock import Clock
-from fabric.base.errors import ConfigError, Conflict, FabricError, PolicyDenied, Unavailable
-from fabric.broker.interface import Broker, Delivery, Message, QueueAdmin
+from fabric.base.errors import ConfigError, Conflict, FabricError, PolicyDenied
+from fabric.broker.interface import Broker, Delivery, Message
 from fabric.broker.topics import Topics
 from fabric.store import state_folder
 from fabric.store.blobs import Blobs
@@ -25,6 +26,7 @@ from fabric.store.pauses import Pauses
 
 _CHECK_S = 30
 _DELIVERY_S = 5
+_REFUSAL_S = 1
 _MAX_SKEW_S = 2.0
 _NAME = "fabric-doctor"
 
@@ -36,9 +38,9 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
-async def examine(settings: Settings) -> AsyncIterator[Finding]:
+async def examine(settings: Settings, apps: Sequence[App] = ()) -> AsyncIterator[Finding]:
     async with AsyncExitStack() as stack:
-        doctor, passed = _Doctor(settings, stack), set[str]()
+        doctor, passed = _Doctor(settings, apps, stack), set[str]()
         checks: list[tuple[Callable[[], Awaitable[str]], set[str]]] = [
             (doctor.broker, set()),
             (doctor.rights, {"broker"}),
@@ -75,7 +77,8 @@ class _Doctor:
     _database: Database
     _blobs: Blobs
 
-    def __init__(self, settings: Settings, stack: AsyncExitStack) -> None:
+    def __init__(self, settings: Settings, apps: Sequence[App], stack: AsyncExitStack) -> None:
+        self._processors = [each for _, each in processors_of(apps)]
         self._settings = settings
         self._stack = stack
         self._topics = Topics(settings.namespace)
@@ -84,7 +87,7 @@ class _Doctor:
 
     async def broker(self) -> str:
         self._broker = parts.broker_for(self._settings)
-        if is_local := self._settings.broker.url in ("", "memory://"):
+        if is_local := self._settings.broker.is_in_memory:
             state_folder.prepare(parts.folder_of(self._settings))
         self._stack.push_async_callback(self._broker.close)
         await self._broker.start()
@@ -92,7 +95,6 @@ class _Doctor:
         return f"{where} takes messages of up to {self._broker.max_payload_bytes:,} bytes."
 
     async def rights(self) -> str:
-        """All is sent with a receipt, since a broker may drop a forbidden direct message in silence."""
         broker, topics, roles = self._broker, self._topics, self._settings.roles
         reply = topics.response(_NAME, os.urandom(8).hex())
         heard = asyncio.Event()
@@ -100,10 +102,11 @@ class _Doctor:
         for pattern in patterns + [topics.cancel(None)] * ("worker" in roles):
             await (await broker.subscribe(pattern, lambda _: None)).close()
         self._stack.push_async_callback((await broker.subscribe(reply, lambda _: heard.set())).close)
-        for topic in (reply, topics.cancel(_NAME), topics.probe()):
-            await broker.send(Message(topic, b""))
+        await asyncio.gather(*map(self._may_publish, (reply, topics.cancel(_NAME), topics.probe())))
         await _arrives(heard, reply)
-        await self._queue_a_request(consume="worker" in roles)
+        for each in self._processors:
+            await broker.declare(topics.requests(each.name, each.accepts.fingerprint))
+        await self._queue_a_request(consume="worker" in roles and not self._processors)
         if "directory" in roles:
             await broker.declare(topics.directory_requests(self._settings.cluster.id))
         able = " and ".join(sorted(roles)) or "client"
@@ -169,6 +172,11 @@ class _Doctor:
             others = len(await node._mesh.host.peers())
         return f"The directory's log is sound, and no node uses another store. Live nodes: {others}."
 
+    async def _may_publish(self, topic: str) -> None:
+        """A forbidden direct message may vanish in silence. With no queue there, NATS sends no receipt."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._broker.send(Message(topic, b"")), _REFUSAL_S)
+
     async def _queue_a_request(self, *, consume: bool) -> None:
         broker, queue = self._broker, self._topics.requests(_NAME, "0" * 16)
         if not consume:
@@ -186,9 +194,10 @@ class _Doctor:
             await _arrives(taken, queue.topic)
         finally:
             await consumer.close()
-        if isinstance(broker, QueueAdmin):
-            with suppress(PolicyDenied, Unavailable):
-                await broker.delete_queue(queue.name)
+        with suppress(FabricError):  # Without the right to remove it, it stays for the next time.
+            async with parts.open_queue_admin(self._settings, broker) as admin:
+                if admin:
+                    await admin.delete_queue(queue.name)
 
 
 async def _arrives(arrived: asyncio.Event, topic: str) -> None:

@@ -61,7 +61,7 @@ async def survey(node: Node, admin: QueueAdmin | None) -> list[QueueState]:
     paused = await mesh.pauses.all()
     for live, replicas in Counter(mesh.router.live()).items():
         queue(*live[:3]).consumers += 0 if live.name in paused else replicas
-    prefix = f"{node.namespace}/q/a2a/"
+    prefix = f"{mesh.topics.queue_prefix()}a2a/"
     for info in await admin.queues(prefix) if admin else ():
         processor, _, version = info.name.removeprefix(prefix).partition("/")
         if version:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fabric.fronts.apps import load_apps
 from fabric.fronts.cli.invocation import Invocation
 from fabric.fronts.cli.run import roles_from
 from fabric.fronts.doctor import Finding, examine
@@ -13,6 +14,9 @@ from fabric.fronts.doctor import Finding, examine
 
 def doctor(
     cli: Invocation,
+    apps: Annotated[
+        list[str] | None, typer.Argument(metavar="APP...", help="Try their queues, in place of a new one.")
+    ] = None,
     role: Annotated[
         list[str] | None,
         typer.Option(
@@ -23,10 +27,12 @@ def doctor(
     """Try the broker, rights, store, blobs, key and clock."""
     printer = cli.printer
     settings = cli.settings(roles=() if role == ["client"] else roles_from(role))
+    printer.keep_stdout_for_data()
+    loaded = load_apps(apps or ())
 
     async def collect() -> list[Finding]:
         findings = []
-        async for each in examine(settings):
+        async for each in examine(settings, loaded):
             findings.append(each)
             if not printer.as_json:
                 status = each.status.upper() if each.status == "failed" else each.status
