@@ -7,6 +7,7 @@ an empty one, one with many finished entities, and one with many queued for anot
 from __future__ import annotations
 
 import asyncio
+import logging
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -19,13 +20,19 @@ from benchmarks.harness.race import Figures, Target, judge, race, race_parser
 from benchmarks.harness.running import begin, positive
 from benchmarks.harness.servers import nats_and_postgres
 
-# Two passes on one ledger differ by up to a fifth, and by more in the tail.
+# Room for the noise between passes, which is greater in the tail.
 TOLERANCE, TAIL_TOLERANCE = 1.25, 1.5
 
 
 def run(mesh: Mesh, seconds: float) -> Figures:
     asyncio.run(mesh.query("CHECKPOINT"))  # So that no pass pays for the writes of the one before.
     return mesh.run_job(seconds)
+
+
+def run_empty(mesh: Mesh, seconds: float) -> Figures:
+    figures = run(mesh, seconds)
+    asyncio.run(mesh.query(f"DROP SCHEMA {mesh.namespace} CASCADE"))  # Or a later pass pays for its vacuum.
+    return figures
 
 
 def run_beside_busy(mesh: Mesh, seconds: float) -> Figures:
@@ -40,7 +47,6 @@ def run_beside_busy(mesh: Mesh, seconds: float) -> Figures:
 def fill_finished(mesh: Mesh, count: int) -> None:
     mesh.run_job(1)
     asyncio.run(add_finished(mesh, count))
-    asyncio.run(mesh.query("VACUUM ANALYZE entities"))  # As autovacuum would have done over the hours.
     rows = asyncio.run(mesh.count("state = 'completed'"))
     [(size,)] = asyncio.run(mesh.query("SELECT pg_size_pretty(pg_total_relation_size('entities'))"))
     print(f"finished: {rows:,} completed rows, in {size}")
@@ -70,13 +76,16 @@ def main() -> int:
     parser.add_argument("--queued", type=positive, default=100_000)
     options = parser.parse_args()
     begin()
+    logging.getLogger("fabric").setLevel(logging.ERROR)  # It would warn that the broker's queue is full.
     with nats_and_postgres() as servers:
         finished, queued = Mesh(*servers), Mesh(*servers, shutdown_grace=0)
         fill_finished(finished, options.finished)
         fill_queued(queued, options.queued)
         print()
+        for mesh in (finished, queued):  # Left to autovacuum, the filling would be paid for in some pass.
+            asyncio.run(mesh.query("VACUUM ANALYZE entities"))
         contestants = {
-            "empty": lambda seconds: run(Mesh(*servers), seconds),
+            "empty": lambda seconds: run_empty(Mesh(*servers), seconds),
             "finished": partial(run, finished),
             "queued": partial(run_beside_busy, queued),
         }

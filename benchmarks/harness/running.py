@@ -17,8 +17,10 @@ def begin() -> None:
     tempfile.tempdir = os.environ.get("TMPDIR", "/var/tmp")
     for name in [name for name in os.environ if name.upper().startswith(("FABRIC_", "CELERY_"))]:
         del os.environ[name]
-    # As an interrupt, it unwinds each `with`, and so ends the servers and the workers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT unwinds each `with`, which ends the servers and the workers. It must be the signal itself, which
+    # asyncio turns into a cancellation: a bare KeyboardInterrupt has crashed asyncpg.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     print(f"Python {platform.python_version()}, {platform.platform(terse=True)}, {os.cpu_count()} cores\n")
 
 
