@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from fabric.base.clock import Clock
@@ -43,14 +44,22 @@ class Mesh:
     retention_s: float
     tick_s: float
     """How often the ledger is asked about what the broker may have lost."""
+    _outage: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Repeat `action` until the store answers, or the node closes."""
         delay_s = 0.0
         while True:
             try:
-                return await action()
+                result = await action()
             except Unavailable as error:
-                log.log(logging.DEBUG if delay_s else logging.WARNING, "Waiting for the store: %s", error)
+                if not self._outage.is_set():
+                    self._outage.set()
+                    log.warning("Waiting for the store: %s", error)
+            else:
+                if delay_s and self._outage.is_set():
+                    self._outage.clear()
+                    log.info("The store answers again.")
+                return result
             delay_s = min(max(2 * delay_s, 0.05), self.tick_s)
             await self.clock.sleep(delay_s, routine=True)

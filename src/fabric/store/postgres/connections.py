@@ -94,9 +94,13 @@ class Connections:
             failure = self._unavailable(str(error).partition("\n")[0], remedy, sqlstate=state)
         except ssl.SSLError as error:
             failure = self._unavailable(str(error), "Check sslmode, sslrootcert and the host's name.")
-        except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        except asyncpg.TargetServerAttributeNotMatched:
+            failure = self._unavailable("none of its hosts is a primary", _RETRY)
+        except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
             if isinstance(error, ValueError):  # A value that no column can take.
                 raise
+            failure = self._unavailable("the connection was lost", _RETRY)
+        except OSError as error:
             failure = self._unavailable(str(error) or "it did not answer in time", _RETRY)
         raise failure
 
