@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from fabric.base.errors import DeadlineExceeded, InvalidEntity, SchemaMismatch, Violation, suggestion
 from fabric.contracts import pb, pools
 from fabric.contracts.diff import mismatch
+from fabric.contracts.plain import is_plain
 from fabric.contracts.rules import invalid, rules_for, timestamp_violations
 from fabric.contracts.schema import Schema, schema_for
 
@@ -63,7 +64,9 @@ class Gate:
             found += timestamp_violations("header.deadline", header.deadline)
         if claim is not None:
             found += timestamp_violations("claim_check.expires_at", claim.expires_at)
-        if found := found or self._envelope_rules.annotated_violations(envelope):
+        if not found and not is_plain(envelope):
+            found = self._envelope_rules.annotated_violations(envelope)
+        if found:
             raise invalid("envelope", found)
 
         if claim is not None:
