@@ -53,3 +53,14 @@ retention: 30d
 
 # Keep this 10 s below the time after which the platform kills a process that it has asked to stop.
 shutdown_grace: 20s
+
+# Accept work for this node's processors while none of their replicas runs.
+scale_to_zero: false
+
+# HOST:PORT for /healthz, /readyz and /metrics. As `fabric run --monitor`, it leaves other programs alone.
+monitor:
+
+log:
+  level: info
+  # text or json. Default: json under this profile, unless stderr is a terminal.
+  format:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fabric.api.app import App, lifespan_of, processors_of
 from fabric.api.node import Node
 from fabric.api.parts import Parts
 from fabric.api.settings import Settings
 from fabric.base.errors import ConfigError
+from fabric.base.extras import needs_extra
 from fabric.base.tasks import Tasks
 from fabric.broker.topics import Topics
 from fabric.contracts.gate import Gate
@@ -25,6 +27,7 @@ from fabric.runtime.courier import Courier
 from fabric.runtime.host import Host, LeaseTerms
 from fabric.runtime.ledger import Ledger
 from fabric.runtime.mesh import Mesh
+from fabric.runtime.observers import Meter
 from fabric.runtime.outcomes import Outcomes
 from fabric.runtime.retries import Retries
 from fabric.runtime.roles import play
@@ -34,14 +37,28 @@ from fabric.runtime.worker import Worker
 from fabric.store.catalog import Catalog
 from fabric.store.facts import Facts
 from fabric.store.pauses import Pauses
+from fabric.telemetry.tracing import tracer_for
+
+if TYPE_CHECKING:
+    from fabric.telemetry.monitor import Monitor
 
 _LISTEN_S = 0.05
 
 
 @asynccontextmanager
-async def open_node(settings: Settings, parts: Parts, apps: Sequence[App]) -> AsyncIterator[Node]:
+async def open_node(
+    settings: Settings, parts: Parts, apps: Sequence[App], monitor: Monitor | None = None
+) -> AsyncIterator[Node]:
     async with AsyncExitStack() as stack:
-        yield await _Assembly(settings, parts, stack).start(apps)
+        yield await _Assembly(settings, parts, stack, monitor).start(apps)
+
+
+def monitor_for(settings: Settings, apps: Sequence[App]) -> AbstractAsyncContextManager[Monitor | None]:
+    if settings.monitor is None:
+        return nullcontext()
+    with needs_extra("telemetry"):
+        from fabric.telemetry.monitor import Monitor
+    return Monitor(settings.monitor, settings.namespace, (each.name for _, each in processors_of(apps)))
 
 
 async def directory_log(settings: Settings, parts: Parts) -> DirectoryLog:
@@ -52,7 +69,10 @@ async def directory_log(settings: Settings, parts: Parts) -> DirectoryLog:
 
 
 class _Assembly:
-    def __init__(self, settings: Settings, parts: Parts, stack: AsyncExitStack) -> None:
+    def __init__(
+        self, settings: Settings, parts: Parts, stack: AsyncExitStack, monitor: Monitor | None
+    ) -> None:
+        self._monitor = monitor
         self._settings = settings
         self._parts = parts
         self._stack = stack
@@ -87,6 +107,8 @@ class _Assembly:
         upkeep = self._tasks()
         worker = None
         if works and (processors := [(each, states[app]) for app, each in processors_of(apps)]):
+            if settings.scale_to_zero:
+                processors = [(replace(each, scale_to_zero=True), state) for each, state in processors]
             worker = Worker(mesh, advertiser, processors, settings.health_interval, settings.shutdown_grace)
             mesh.host.holds_work = partial(bool, worker.floor.jobs)
             await self._open(worker)
@@ -95,6 +117,10 @@ class _Assembly:
         view.on_change(caretaker.nudge.set)
         upkeep.spawn(caretaker.run(), "Housekeeping")
         upkeep.spawn(mesh.waker.run(mesh.tick_s), "Waking entities")
+        if self._monitor:
+            from fabric.telemetry.readings import Readings
+
+            self._monitor.readings = Readings(mesh, view, worker, log if keeps_directory else None)
         return Node(mesh, Submitter(mesh), outcomes, view, worker)
 
     def _keeps_directory(self, apps: Sequence[App]) -> bool:
@@ -109,6 +135,7 @@ class _Assembly:
         name = slugify(settings.identity)[:32].rstrip("-") or "node"
         host = Host(database, clock, namespace, name, LeaseTerms(lease.renew, lease.ttl, lease.max_stall))
         ledger = Ledger(database, parts.keyring, namespace, host.id)
+        ledger.meter = meter = self._monitor.meter if self._monitor else Meter()
         catalog = Catalog(database, parts.keyring, namespace)
         courier = Courier(parts.broker, self._topics, ledger)
         return Mesh(
@@ -119,6 +146,8 @@ class _Assembly:
             gate=Gate(settings.max_payload_bytes),
             ledger=ledger,
             catalog=catalog,
+            meter=meter,
+            tracer=tracer_for(namespace),
             pauses=Pauses(database, namespace),
             router=Router(view, catalog, clock, host.peers),
             courier=courier,

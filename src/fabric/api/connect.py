@@ -30,7 +30,7 @@ async def connect(
     On leaving, running handlers get a grace period, and the rest of the work stays in the ledger.
     """
     # Imported here so that `import fabric` stays quick.
-    from fabric.api.assembly import open_node
+    from fabric.api.assembly import monitor_for, open_node
     from fabric.api.parts import open_parts
     from fabric.api.sources import load_settings
 
@@ -39,5 +39,9 @@ async def connect(
     settings = load_settings(
         config, {"identity": name, "namespace": namespace, "state_dir": state_dir, **urls}
     )
-    async with open_parts(settings) as parts, open_node(settings, parts, apps) as node:
+    async with (
+        monitor_for(settings, apps) as monitor,
+        open_parts(settings) as parts,
+        open_node(settings, parts, apps, monitor) as node,
+    ):
         yield node

@@ -99,8 +99,9 @@ class Node:
         schema, entity_id = schema_of(message), new_entity_id() if id is None else entity_id_for(id)
         reply = self._outcomes.listen(entity_id)
         try:
-            is_new = await self._submit(message, schema, entity_id, to, deadline, wait)
-            return await self._outcomes.result(entity_id, timeout_s, schema, reply if is_new else None)
+            with self._mesh.tracer.submitting("call", schema.type_name, entity_id):
+                is_new = await self._submit(message, schema, entity_id, to, deadline, wait)
+                return await self._outcomes.result(entity_id, timeout_s, schema, reply if is_new else None)
         finally:
             self._outcomes.unlisten(entity_id, reply)
 
@@ -121,7 +122,8 @@ class Node:
         """
         timeout_s = None if timeout is None else seconds(timeout, "timeout")
         schema, entity_id = schema_of(message), new_entity_id() if id is None else entity_id_for(id)
-        is_new = await self._submit(message, schema, entity_id, to, deadline, wait)
+        with self._mesh.tracer.submitting("submit", schema.type_name, entity_id):
+            is_new = await self._submit(message, schema, entity_id, to, deadline, wait)
         return Handle(self, entity_id, schema, timeout_s, joined=not is_new)
 
     def handle(self, id: EntityId) -> Handle:

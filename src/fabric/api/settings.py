@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
-from fabric.base.addresses import Address, parse_address
+from fabric.base.addresses import Address, Host, parse_address
 from fabric.base.errors import ConfigError
 from fabric.base.text import expand_home
 from fabric.broker.access import Access
@@ -53,6 +54,20 @@ def _checked_by(check: Callable[[str], str]) -> AfterValidator:
             raise ValueError(error.message) from error
 
     return AfterValidator(validate)
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _listening_address(value: object) -> object:
+    """A port alone listens on loopback."""
+    if value is None:
+        return None
+    found = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):)?(\d{1,5})", str(value))
+    if not found or not 0 < int(found[3]) < 65536:
+        raise ValueError("must be HOST:PORT, such as 0.0.0.0:9464, or a port")
+    return Host(found[1] or found[2] or "127.0.0.1", int(found[3]))
 
 
 def _path_as_text(value: object) -> object:
@@ -135,6 +150,11 @@ class Lease(_Group):
         return self
 
 
+class Log(_Group):
+    level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
+    format: Literal["text", "json"] | None = None
+
+
 class Retry(_Group):
     max_attempts: int = Field(default=5, ge=1, le=1_000_000)
     backoff: Seconds = 1
@@ -170,6 +190,19 @@ class Settings(BaseSettings):
     health_interval: Seconds = 1
     shutdown_grace: Span = Field(default=10, ge=0)
     max_payload_bytes: int = Field(default=DEFAULT_MAX_PAYLOAD_BYTES, ge=1, le=9 * 1024 * 1024)
+    scale_to_zero: bool = False
+    monitor: Annotated[Host | None, NoDecode, BeforeValidator(_listening_address)] = None
+    log: Log = Log()
+
+    def secrets(self) -> list[str]:
+        """For a log to hide, should an app or a library ever quote one."""
+        logins = (self.broker, self.admin, self.store, self.blobs)
+        hidden = [self.key, *self.old_keys, self.broker.token, self.broker.cert_password]
+        found = [each.get_secret_value() for each in (*hidden, *(it.password for it in logins)) if each]
+        for login in logins:
+            with suppress(ConfigError):
+                found.append(parse_address(login.url, "").password)
+        return found
 
     @classmethod
     def settings_customise_sources(

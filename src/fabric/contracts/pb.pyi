@@ -516,7 +516,7 @@ class EntityEnvelope(_message.Message):
     def __init__(self, header: _Optional[_Union[EntityHeader, _Mapping]] = ..., schema: _Optional[_Union[SchemaReference, _Mapping]] = ..., payload: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., claim_check: _Optional[_Union[ClaimCheck, _Mapping]] = ...) -> None: ...
 
 class EntityHeader(_message.Message):
-    __slots__ = ("entity_id", "parent_entity_id", "scope_id", "scope_depth", "data_layer", "content_type", "payload_length", "payload_digest", "created_at", "deadline", "completion_policy", "route_profile", "processing_profile", "security_policy", "security_posture_digest", "trace_id", "evidence_correlation_id")
+    __slots__ = ("entity_id", "parent_entity_id", "scope_id", "scope_depth", "data_layer", "content_type", "payload_length", "payload_digest", "created_at", "deadline", "completion_policy", "route_profile", "processing_profile", "security_policy", "security_posture_digest", "trace_id", "evidence_correlation_id", "trace_parent", "trace_state")
     ENTITY_ID_FIELD_NUMBER: _ClassVar[int]
     PARENT_ENTITY_ID_FIELD_NUMBER: _ClassVar[int]
     SCOPE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -534,6 +534,8 @@ class EntityHeader(_message.Message):
     SECURITY_POSTURE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     TRACE_ID_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_CORRELATION_ID_FIELD_NUMBER: _ClassVar[int]
+    TRACE_PARENT_FIELD_NUMBER: _ClassVar[int]
+    TRACE_STATE_FIELD_NUMBER: _ClassVar[int]
     entity_id: str
     parent_entity_id: str
     scope_id: str
@@ -551,7 +553,9 @@ class EntityHeader(_message.Message):
     security_posture_digest: str
     trace_id: str
     evidence_correlation_id: str
-    def __init__(self, entity_id: _Optional[str] = ..., parent_entity_id: _Optional[str] = ..., scope_id: _Optional[str] = ..., scope_depth: _Optional[int] = ..., data_layer: _Optional[str] = ..., content_type: _Optional[str] = ..., payload_length: _Optional[int] = ..., payload_digest: _Optional[str] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., deadline: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., completion_policy: _Optional[_Union[CompletionPolicy, str]] = ..., route_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., processing_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., security_policy: _Optional[_Union[ProfileReference, _Mapping]] = ..., security_posture_digest: _Optional[str] = ..., trace_id: _Optional[str] = ..., evidence_correlation_id: _Optional[str] = ...) -> None: ...
+    trace_parent: str
+    trace_state: str
+    def __init__(self, entity_id: _Optional[str] = ..., parent_entity_id: _Optional[str] = ..., scope_id: _Optional[str] = ..., scope_depth: _Optional[int] = ..., data_layer: _Optional[str] = ..., content_type: _Optional[str] = ..., payload_length: _Optional[int] = ..., payload_digest: _Optional[str] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., deadline: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., completion_policy: _Optional[_Union[CompletionPolicy, str]] = ..., route_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., processing_profile: _Optional[_Union[ProfileReference, _Mapping]] = ..., security_policy: _Optional[_Union[ProfileReference, _Mapping]] = ..., security_posture_digest: _Optional[str] = ..., trace_id: _Optional[str] = ..., evidence_correlation_id: _Optional[str] = ..., trace_parent: _Optional[str] = ..., trace_state: _Optional[str] = ...) -> None: ...
 
 class SchemaReference(_message.Message):
     __slots__ = ("type_name", "descriptor_fingerprint", "registry_reference", "descriptor_artifact")

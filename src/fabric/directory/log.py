@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from fabric.base.clock import Clock
-from fabric.base.errors import ConfigError, Conflict, InvalidEntity, Unavailable
+from fabric.base.errors import ConfigError, Conflict, FabricError, InvalidEntity, Unavailable
 from fabric.contracts import pb
 from fabric.contracts.rules import validate
 from fabric.directory.records import Instant, copy_of, from_ns
@@ -47,6 +48,8 @@ class DirectoryLog:
         max_events: int = MAX_EVENTS,
     ) -> None:
         self.cluster = cluster
+        self.writes: Counter[str] = Counter()
+        self.size_bytes = 0
         self._blobs = blobs
         self._keyring = keyring
         self._clock = clock
@@ -62,6 +65,7 @@ class DirectoryLog:
         blob = await self._in_time(self._blobs.get(self._key))
         if blob is None:
             return Saved(Directory(self.cluster), self._blank(), None)
+        self.size_bytes = len(blob.data)
         content = unseal(blob.data, self._keyring, self._context, self._where)
         found = content.cluster_id, content.cluster_fingerprint
         if found != (self.cluster.cluster_id, self.cluster.fingerprint):
@@ -106,7 +110,13 @@ class DirectoryLog:
                 remedy="Wait for departed nodes to be swept, or split the mesh into namespaces.",
             )
         data = seal(content, self._keyring.current, self._context)
-        version = await self._in_time(self._blobs.put(self._key, data, replaces=base.version))
+        try:
+            version = await self._in_time(self._blobs.put(self._key, data, replaces=base.version))
+        except FabricError as error:
+            self.writes["conflict" if isinstance(error, Conflict) else "failed"] += 1
+            raise
+        self.writes["saved"] += 1
+        self.size_bytes = len(data)
         return Saved(directory, content, version)
 
     async def reseal(self, *, dry_run: bool) -> bool:

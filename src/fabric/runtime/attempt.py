@@ -6,6 +6,8 @@ import asyncio
 import inspect
 import logging
 import random
+import time
+import traceback
 from typing import Any
 
 from google.protobuf.message import Message
@@ -31,6 +33,7 @@ class Attempt:
         self._context = (Context if processor.is_async else BlockingContext)(mesh, claim, state)
         self._task: asyncio.Task[None] | None = None
         self._in_handler = False
+        self._started_at = 0.0
 
     def stop(self) -> None:
         """An async handler is cancelled. A thread cannot be, so it has to look at `ctx.cancelled`."""
@@ -41,6 +44,7 @@ class Attempt:
 
     def start(self, request: Message, threads: Threads) -> asyncio.Future[Returned]:
         claim, processor = self.claim, self._processor
+        self._started_at = time.perf_counter()
         arguments = (request, self._context) if processor.takes_context else (request,)
         if not processor.is_async and not self._context.cancelled:
             return threads.call(processor.handler, *arguments)
@@ -53,12 +57,16 @@ class Attempt:
 
     async def finish(self, value: object, error: BaseException | None) -> None:
         mesh, claim = self._mesh, self.claim
+        mesh.meter.ran(claim.processor, time.perf_counter() - self._started_at)
         verdict = self._judge_result(value) if error is None else self._judge_error(error)
         if isinstance(verdict, pb.Body):
             if await mesh.persist(lambda: mesh.ledger.complete(claim, verdict)):
                 mesh.courier.result(claim.reply_to, claim.key.id, verdict)
         elif not self._context.cancelled:  # Being stopped is no failure.
-            await self._record_failure(verdict)
+            mesh.tracer.failed(verdict.error.details.get("exception", verdict.reason))
+            if error is None:
+                mesh.meter.refused("result", InvalidEntity.code)
+            await self._record_failure(verdict, _without_its_text(verdict, error))
 
     async def _await_handler(self, arguments: tuple[object, ...], done: asyncio.Future[Returned]) -> None:
         returned: Returned = None, asyncio.CancelledError()
@@ -106,14 +114,23 @@ class Attempt:
             reason = "retry" if self.claim.failures + 1 < max_attempts else "attempts-exhausted"
         return retries.raised(self._processor.name, error, reason)
 
-    async def _record_failure(self, ending: Ending) -> None:
+    async def _record_failure(self, ending: Ending, cause: str) -> None:
         mesh, claim, error = self._mesh, self.claim, ending.error
-        entity = f"Attempt {claim.attempt} of entity {claim.key.id}"
         if ending.reason == "retry":
             delay_s = mesh.retries.delay_s(claim.failures + 1, random.random())
             if await mesh.persist(lambda: mesh.ledger.retry(claim, error, delay_s)):
                 mesh.waker.expect(delay_s)
-                log.info("%s failed, and the next is in %.1f s. %s", entity, delay_s, error.message)
+                log.info("'%s' %s. The next attempt is in %.1f s.", claim.processor, cause, delay_s)
         elif await mesh.persist(lambda: mesh.ledger.fail(claim, ending)):
             mesh.courier.failure(claim.reply_to, claim.key.id, ending)
-            log.warning("%s failed, and it is now a dead letter. %s", entity, error.message)
+            log.warning("'%s' %s. See `fabric dead show %s`.", claim.processor, cause, claim.key.id)
+
+
+def _without_its_text(ending: Ending, error: BaseException | None) -> str:
+    """For the log. An exception's text may quote the payload, so that is kept in the ledger alone, sealed."""
+    if error is None:
+        return "returned a result that is not valid"
+    places = [
+        f" at {frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    return f"raised {ending.error.details['exception']}{''.join(places[-1:])}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 
+from fabric.base.current import Current, current
 from fabric.base.errors import AmbiguousRoute
 from fabric.base.tasks import repeat
 from fabric.routing.router import choose
@@ -37,16 +38,15 @@ class Caretaker:
 
     async def _take_over(self) -> int:
         orphans = await self._mesh.ledger.orphaned()
-        if orphans:
-            nodes = ", ".join(sorted({each.node for each in orphans}))
-            log.info("Taking over %d running entities from %s.", len(orphans), nodes)
-            await asyncio.gather(*map(self._free, orphans))
+        await asyncio.gather(*map(self._free, orphans))
         return len(orphans)
 
     async def _free(self, entity: Entity) -> None:
         ending = retries.crashed(entity)
         if not await self._mesh.ledger.take_over(entity, ending):
             return
+        current.set(Current(entity.id, entity.trace_id, entity.attempt, entity.processor))
+        log.info("Took over entity %s, whose node '%s' died or froze.", entity.id, entity.node)
         if ending:
             self._mesh.courier.failure(entity.reply_to, entity.id, ending)
         else:

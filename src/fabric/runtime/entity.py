@@ -90,6 +90,8 @@ class Claim(NamedTuple):
     trace_id: str
     reply_to: str
     status_to: str
+    processor: str
+    waited_s: float
 
 
 class Ending(NamedTuple):

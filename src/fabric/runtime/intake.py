@@ -37,6 +37,10 @@ class Intake:
         self._processor = processor
         self._message = message
 
+    @property
+    def header(self) -> pb.EntityHeader:
+        return self._envelope.header
+
     def admit(self) -> Payload:
         """Pass the gate, or raise its refusal."""
         self._envelope = envelope = read_envelope(self._message.payload)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import logging
 from collections import deque
 from typing import Any
 
+from google.protobuf.message import Message as Payload
+
+from fabric.base.current import Current, current
 from fabric.base.errors import FabricError
 from fabric.broker.interface import Delivery, Message, Subscription
 from fabric.runtime.attempt import Attempt
 from fabric.runtime.courier import IN_LEDGER
+from fabric.runtime.entity import Claim
 from fabric.runtime.floor import Floor, Job
 from fabric.runtime.intake import Intake
 from fabric.runtime.mesh import Mesh
@@ -29,6 +34,7 @@ class Lane:
         self.in_flight = 0
         """Slots in use. A job gives up its slot when its handler returns, and then stores the outcome."""
         self._jobs = 0
+        self._context = contextvars.copy_context()
         self.refill = Refill(mesh, processor, lambda: self._may_start() and mesh.broker.connected)
         self.threads = Threads(f"fabric-{processor.name}")
         self._mesh = mesh
@@ -81,7 +87,10 @@ class Lane:
             self._floor.jobs.add(job)
             self.in_flight += 1
             self._jobs += 1
-            job.task = asyncio.create_task(self._work(job, self._inbox.popleft()))
+            # A slot is often filled by the job that left it, whose log fields and span must not carry over.
+            job.task = asyncio.create_task(
+                self._work(job, self._inbox.popleft()), context=self._context.copy()
+            )
 
     def _free_slot(self, job: Job) -> None:
         self.in_flight -= job.has_slot
@@ -114,6 +123,7 @@ class Lane:
             request = intake.admit()
         except FabricError as error:
             refusal = error
+            mesh.meter.refused("delivery", error.code)
             await mesh.persist(lambda: intake.refuse(refusal))
             delivery.ack()
             return
@@ -126,6 +136,12 @@ class Lane:
         self.refill.claimed(claim, delivery.message)
         if claim.deadline is not None:
             mesh.waker.expect(claim.deadline - mesh.clock.now())
+        current.set(about := Current(claim.key.id, claim.trace_id, claim.attempt, claim.processor))
+        with mesh.tracer.processing(about, intake.header):
+            await self._attempt(job, claim, request)
+
+    async def _attempt(self, job: Job, claim: Claim, request: Payload) -> None:
+        mesh = self._mesh
         job.attempt = attempt = Attempt(mesh, self.processor, claim, self.state)
         if claim.deaths < DEATHS_BEFORE_ALONE:
             returned = await attempt.start(request, self.threads)

@@ -26,6 +26,7 @@ from fabric.base.errors import FabricError
 from fabric.contracts import pb
 from fabric.contracts.failures import to_failure
 from fabric.runtime.entity import Claim, Ending, Entity, EntityKey, Submission
+from fabric.runtime.observers import Meter
 from fabric.runtime.records import PAGE, Records
 from fabric.store.database import LOCKED, Groupable, Row
 from fabric.store.leases import PRESENT
@@ -54,7 +55,8 @@ _CLAIM = Groupable(f"""UPDATE entities
     WHERE namespace = :namespace AND owner = :owner AND id = :id AND {_IS_QUEUED}
     AND processor = :processor AND type_name = :type_name AND fingerprint = :fingerprint AND digest = :digest
     AND {_IN_TIME} AND {PRESENT.format(host=":host")}
-    RETURNING {", ".join(Claim._fields[1:])}""")
+    RETURNING {", ".join(Claim._fields[1:-1])},
+        fabric_now() - CASE WHEN attempt = 1 THEN created_at ELSE published_at END""")
 _COMPLETE = Groupable(f"""UPDATE entities
     SET state = 'completed', result = :result, failure = NULL, ended_at = fabric_now(), wake_at = NULL
     WHERE seq = :seq AND {_SAME_ATTEMPT} AND {_IN_TIME}""")
@@ -63,13 +65,18 @@ _COMPLETE = Groupable(f"""UPDATE entities
 class Ledger(Records):
     """Each transition tells whether it took place."""
 
+    meter = Meter()
+
     async def record(self, submission: Submission, envelope: bytes, refused: Ending | None = None) -> bool:
         key = EntityKey(submission.owner, submission.id)
         parameters = submission._asdict()
         parameters.update(namespace=self._namespace, request=self._seal(envelope, key, "request"))
         if refused:
             parameters.update(self._ending(key, refused))
-        return bool(await self._database.write(_RECORD_ENDED if refused else _RECORD, parameters))
+        is_new = bool(await self._database.write(_RECORD_ENDED if refused else _RECORD, parameters))
+        if is_new and refused:
+            self.meter.ended(submission.processor, refused.state, refused.reason)
+        return is_new
 
     async def claim(
         self,
@@ -95,11 +102,17 @@ class Ledger(Records):
                 "node": node,
             },
         )
-        return Claim(key, *rows[0]) if rows else None
+        if not rows:
+            return None
+        claim = Claim(key, *rows[0])
+        self.meter.claimed(processor, claim.waited_s)
+        return claim
 
     async def complete(self, claim: Claim, result: pb.Body) -> bool:
         sealed = self._seal(result.SerializeToString(), claim.key, "result")
-        return bool(await self._write(_COMPLETE, claim, result=sealed))
+        if done := bool(await self._write(_COMPLETE, claim, result=sealed)):
+            self.meter.ended(claim.processor, "completed", "")
+        return done
 
     async def fail(self, claim: Claim, ending: Ending) -> bool:
         changes = f"{_END}, failures = failures + 1"
@@ -119,7 +132,9 @@ class Ledger(Records):
     async def take_over(self, entity: Entity, ending: Ending | None = None) -> bool:
         """Free a dead host's claim. The death counts as a failure only if the entity ran alone."""
         charge = "deaths = deaths + 1, failures = failures + alone, alone = 0"
-        return await self._update(entity, f"{_END if ending else _QUEUE}, {charge}", _ORPHANED, ending)
+        if done := await self._update(entity, f"{_END if ending else _QUEUE}, {charge}", _ORPHANED, ending):
+            self.meter.took_over(entity.processor)
+        return done
 
     async def wake(self, entity: Entity) -> bool:
         return await self._update(
@@ -182,7 +197,13 @@ class Ledger(Records):
         self, row: Entity | Claim, changes: str, condition: str, ending: Ending | None = None, **more: object
     ) -> bool:
         sql = Groupable(f"UPDATE entities SET {changes} WHERE seq = :seq AND {condition}")
-        return bool(await self._write(sql, row, **(self._ending(row.key, ending) if ending else {}), **more))
+        done = bool(await self._write(sql, row, **(self._ending(row.key, ending) if ending else {}), **more))
+        if done and ending:
+            if ending.state == "waiting":
+                self.meter.retried(row.processor)
+            else:
+                self.meter.ended(row.processor, ending.state, ending.reason)
+        return done
 
     def _write(self, sql: str | Groupable, row: Entity | Claim, **more: object) -> Awaitable[list[Row]]:
         owner, id = row.key

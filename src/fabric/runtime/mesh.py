@@ -17,6 +17,7 @@ from fabric.routing.router import Router
 from fabric.runtime.courier import Courier
 from fabric.runtime.host import Host
 from fabric.runtime.ledger import Ledger
+from fabric.runtime.observers import Meter, Tracer
 from fabric.runtime.retries import Retries
 from fabric.runtime.waker import Waker
 from fabric.store.catalog import Catalog
@@ -37,6 +38,8 @@ class Mesh:
     ledger: Ledger
     catalog: Catalog
     pauses: Pauses
+    meter: Meter
+    tracer: Tracer
     router: Router
     courier: Courier
     waker: Waker

@@ -44,8 +44,14 @@ class Submitter:
         wait: bool,
     ) -> bool:
         """True if the entity is new, and False if it joined an earlier submission of its id."""
-        envelope = envelop(message, schema, entity_id, self._mesh.clock.now_ns(), deadline_ns)
-        return await self._accept(envelope, schema, to, wait=wait)
+        mesh = self._mesh
+        try:
+            envelope = envelop(message, schema, entity_id, mesh.clock.now_ns(), deadline_ns)
+            mesh.tracer.stamp(envelope.header)
+            return await self._accept(envelope, schema, to, wait=wait)
+        except (InvalidEntity, DeadlineExceeded, SchemaMismatch) as refusal:
+            mesh.meter.refused("submit", refusal.code)
+            raise
 
     async def cancel(self, entity_id: str) -> bool:
         mesh = self._mesh

@@ -40,12 +40,12 @@ class Worker:
         self.floor = Floor()
         self._mesh = mesh
         self._advertiser = advertiser
-        self._lanes = [Lane(mesh, self.floor, processor, state) for processor, state in processors]
+        self.lanes = [Lane(mesh, self.floor, processor, state) for processor, state in processors]
         self._health_interval_s = health_interval_s
         self._grace_s = grace_s
         self._health = {
             lane: Health(lane.processor.health, lane.state, _HEALTH_TIMEOUT_S)
-            for lane in self._lanes
+            for lane in self.lanes
             if lane.processor.health
         }
         self._complaints: dict[Lane, str | None] = {}
@@ -61,20 +61,20 @@ class Worker:
         """Each processor consumes, or would if it were not paused."""
         return not self._is_draining and all(
             lane.is_consuming or (lane.processor.name in self._paused and not self._complaints.get(lane))
-            for lane in self._lanes
+            for lane in self.lanes
         )
 
     async def start(self) -> None:
         mesh = self._mesh
         self._paused = await mesh.pauses.all()
         schemas = {
-            schema for lane in self._lanes for schema in (lane.processor.accepts, lane.processor.returns)
+            schema for lane in self.lanes for schema in (lane.processor.accepts, lane.processor.returns)
         }
         await asyncio.gather(*map(mesh.catalog.save_schema, schemas))
         await mesh.broker.subscribe(mesh.topics.cancel(None), self._on_cancel)
-        await asyncio.gather(*map(self._check_health, self._lanes))
+        await asyncio.gather(*map(self._check_health, self.lanes))
         await self._record_sightings()
-        for lane in self._lanes:
+        for lane in self.lanes:
             mesh.broker.on_reconnect(lane.reconnected)
             self._intake.spawn(lane.refill.run(), "Refilling")
         for lane in self._health:
@@ -104,7 +104,7 @@ class Worker:
             await self._stop_intake()
             await self._abandon_jobs()
             await self._upkeep.close()
-            for lane in self._lanes:
+            for lane in self.lanes:
                 lane.threads.close()
             for health in self._health.values():
                 health.close()
@@ -116,7 +116,7 @@ class Worker:
 
     async def _stop_intake(self) -> None:
         await self._intake.close()
-        await asyncio.gather(*(lane.close() for lane in self._lanes))
+        await asyncio.gather(*(lane.close() for lane in self.lanes))
 
     async def _wait_for_jobs(self, at_most_s: float) -> None:
         if self.floor.jobs:
@@ -154,7 +154,7 @@ class Worker:
         """A paused processor stays advertised, so that work for it is still accepted."""
         self._paused = await self._mesh.pauses.all()
         async with self._switching:
-            for lane in self._lanes:
+            for lane in self.lanes:
                 if self._complaints[lane] is None and lane.is_consuming == (
                     lane.processor.name in self._paused
                 ):
@@ -185,7 +185,7 @@ class Worker:
         )
 
     async def _record_sightings(self) -> None:
-        processors, catalog = (lane.processor for lane in self._lanes), self._mesh.catalog
+        processors, catalog = (lane.processor for lane in self.lanes), self._mesh.catalog
         await asyncio.gather(
             *(catalog.saw(each.name, each.accepts, scale_to_zero=each.scale_to_zero) for each in processors)
         )

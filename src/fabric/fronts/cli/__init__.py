@@ -11,6 +11,7 @@ from fabric.fronts.cli import (
     entities,
     init,
     key,
+    migrate,
     nodes,
     provision,
     queues,
@@ -35,6 +36,7 @@ def main() -> None:
         nodes.nodes,
         doctor.doctor,
         provision.provision,
+        migrate.migrate,
     ):
         program.command()(command(function))
 

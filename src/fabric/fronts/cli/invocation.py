@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Seque
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fabric.api.app import App
 from fabric.api.assembly import open_node
@@ -20,6 +20,11 @@ from fabric.api.parts import open_parts, store_path_of
 from fabric.api.settings import Login, Settings
 from fabric.api.sources import load_settings
 from fabric.fronts.cli.printing import LogHandler, Printer
+from fabric.telemetry.logs import LogFormat
+from fabric.telemetry.tracing import export_as_the_environment_says
+
+if TYPE_CHECKING:
+    from fabric.telemetry.monitor import Monitor
 
 T = TypeVar("T")
 
@@ -44,8 +49,11 @@ class Invocation:
         return load_settings(self.config, given)
 
     @asynccontextmanager
-    async def node(self, settings: Settings, apps: Sequence[App] = ()) -> AsyncIterator[Node]:
-        async with open_parts(settings) as parts, open_node(settings, parts, apps) as node:
+    async def node(
+        self, settings: Settings, apps: Sequence[App] = (), monitor: Monitor | None = None
+    ) -> AsyncIterator[Node]:
+        export_as_the_environment_says(settings.identity)
+        async with open_parts(settings) as parts, open_node(settings, parts, apps, monitor) as node:
             yield node
 
     @asynccontextmanager
@@ -68,11 +76,22 @@ class Invocation:
 
         return self.run(visit())
 
-    def run(self, main: Coroutine[Any, Any, T], log_level: int = logging.WARNING) -> T:
+    def start_logging(self, level: str = "warning", lines: LogFormat | None = None) -> None:
+        """The first call counts. An app that has set up logging of its own keeps it."""
+        ours = logging.getLogger("fabric")
+        if ours.level == logging.NOTSET:
+            ours.setLevel("DEBUG" if self.debug else level.upper())
+        handler = LogHandler(self.printer)
+        handler.setFormatter(lines or LogFormat(as_json=False, debug=self.debug, fields={}, secrets=()))
+        # At the debug level, the clients of brokers and stores would log what they send.
+        logging.basicConfig(
+            handlers=[handler], level=max(ours.level, logging.INFO if lines else logging.WARNING)
+        )
+        logging.captureWarnings(True)
+
+    def run(self, main: Coroutine[Any, Any, T]) -> T:
         """A first signal lets running handlers finish, a second hands their work back, and a third exits."""
-        # This changes nothing if an app has set up logging of its own.
-        logging.basicConfig(handlers=[LogHandler(self.printer, with_tracebacks=self.debug)])
-        logging.getLogger("fabric").setLevel(logging.DEBUG if self.debug else log_level)
+        self.start_logging()
         received: list[int] = []
 
         def interrupt(number: int, _: object) -> None:

@@ -9,13 +9,11 @@ import logging
 import os
 import shutil
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from fabric.base.errors import Unavailable
 from fabric.contracts.failures import printable
-from fabric.fronts.apps import blame
 
 Advance = Callable[[float | None, str], None]
 """Takes the share done, from 0 to 1, if that is known, and a text."""
@@ -54,7 +52,7 @@ class Printer:
             raise Unavailable(f"Cannot write to stdout: {error.strerror}.") from None
 
     def note(self, text: str) -> None:
-        print(_safe(text), file=sys.stderr, flush=True)
+        print(f"{_safe(text)}\n", end="", file=sys.stderr, flush=True)  # One write, as threads log too.
 
     def json(self, data: object) -> None:
         self.line(self.as_text(data))
@@ -121,19 +119,13 @@ class Printer:
 
 
 class LogHandler(logging.Handler):
-    def __init__(self, printer: Printer, *, with_tracebacks: bool) -> None:
+    def __init__(self, printer: Printer) -> None:
         super().__init__()
         self._printer = printer
-        self._with_tracebacks = with_tracebacks
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            text = record.getMessage()
-            if record.exc_info and (error := record.exc_info[1]):
-                trace = logging.Formatter().formatException(record.exc_info)
-                text += f"\n{trace}" if self._with_tracebacks else f" ({blame(error)})"
-            at = time.strftime("%H:%M:%S", time.localtime(record.created))
-            self._printer.note(f"{at} {record.levelname:<7} {text}")
+            self._printer.note(self.format(record))
         except Exception:  # noqa: BLE001 (as every logging handler must)
             self.handleError(record)
 

@@ -5,19 +5,28 @@ from __future__ import annotations
 import asyncio
 import logging
 import typing
-from contextlib import suppress
-from typing import Annotated
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fabric.api.app import App, processors_of
+from fabric.api.assembly import monitor_for
+from fabric.api.node import Node
 from fabric.api.parts import store_path_of
 from fabric.api.settings import Role, Settings
-from fabric.base.errors import ConfigError
-from fabric.fronts.apps import load_apps
+from fabric.base.errors import ConfigError, FabricError, Unavailable
+from fabric.fronts.apps import blame, load_apps
 from fabric.fronts.cli.invocation import Interrupted, Invocation
+from fabric.telemetry.logs import LogFormat
+
+if TYPE_CHECKING:
+    from fabric.telemetry.monitor import Monitor
+
+log = logging.getLogger("fabric")
 
 _ROLES = typing.get_args(Role)
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 10.0
 
 
 def run(
@@ -32,15 +41,35 @@ def run(
         ),
     ] = None,
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="This node's name.")] = None,
+    monitor: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
+    ] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for a server that is down at the start.")
+    ] = False,
 ) -> None:
     """Run the apps' processors until stopped. Start it again for a competing replica."""
-    settings = cli.settings(identity=name, roles=roles_from(role))
+    settings = cli.settings(identity=name, roles=roles_from(role), monitor=monitor)
     if not apps and settings.roles != {"directory"}:
         raise typer.BadParameter("name an app, as in `fabric run app.py`.", param_hint="APP")
     if apps and "worker" not in settings.roles:
         raise ConfigError("Only a worker runs apps.", remedy="Add the role 'worker', or name no app.")
-    with suppress(Interrupted):
-        cli.run(_serve(cli, settings, load_apps(apps or ())), logging.INFO)
+    by_default = "json" if settings.profile == "production" and not cli.printer.on_terminal else "text"
+    as_json = (settings.log.format or by_default) == "json"
+    lines = LogFormat(
+        as_json=as_json, debug=cli.debug, fields={"namespace": settings.namespace}, secrets=settings.secrets()
+    )
+    try:
+        with suppress(Interrupted):
+            loaded = load_apps(apps or ())
+            cli.start_logging(settings.log.level, lines)
+            cli.run(_Service(cli, settings, loaded, lines).serve(wait=wait))
+    except Exception as error:
+        if not as_json:
+            raise
+        cli.start_logging(settings.log.level, lines)
+        log.critical("%s", error if isinstance(error, FabricError) else blame(error))
+        raise typer.Exit(1) from None
 
 
 def roles_from(options: list[str] | None) -> list[str] | None:
@@ -50,21 +79,48 @@ def roles_from(options: list[str] | None) -> list[str] | None:
     return roles or None
 
 
-async def _serve(cli: Invocation, settings: Settings, apps: list[App]) -> None:
-    printer = cli.printer
-    processors = {each.name: each for _, each in processors_of(apps)}
-    async with cli.node(settings, apps) as node:
+class _Service:
+    def __init__(self, cli: Invocation, settings: Settings, apps: list[App], lines: LogFormat) -> None:
+        self._cli = cli
+        self._settings = settings
+        self._apps = apps
+        self._lines = lines
+
+    async def serve(self, *, wait: bool) -> None:
+        async with monitor_for(self._settings, self._apps) as monitor, AsyncExitStack() as stack:
+            self._announce(await self._start(stack, monitor, wait=wait))
+            try:
+                await asyncio.Event().wait()
+            finally:
+                grace_s = self._settings.shutdown_grace
+                log.info("Stopping. Running handlers get %g s; interrupt again to hand back now.", grace_s)
+
+    async def _start(self, stack: AsyncExitStack, monitor: Monitor | None, *, wait: bool) -> Node:
+        """With `wait`, an outage leaves the process unready, where an exit would get it restarted."""
+        pause_s = _FIRST_PAUSE_S
+        while True:
+            try:
+                return await stack.enter_async_context(self._cli.node(self._settings, self._apps, monitor))
+            except Unavailable as error:
+                if not wait:
+                    raise
+                log.warning("Cannot start yet, and will try again in %g s. %s", pause_s, error)
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _announce(self, node: Node) -> None:
+        printer, settings = self._cli.printer, self._settings
+        processors = {each.name: each for _, each in processors_of(self._apps)}
         store = str(store_path_of(settings) or settings.store.address("store"))
+        ready = f"The node '{node.id}' is ready, in the namespace '{node.namespace}' of {store}."
+        self._lines.fields["node"] = node.id
         if printer.as_json:
             printer.json(
                 {"id": node.id, "namespace": node.namespace, "store": store, "processors": [*processors]}
             )
+        elif self._lines.as_json:
+            log.info("%s", ready)
         else:
             for name, each in processors.items():
                 printer.line(f"{name}: {each.accepts.type_name} -> {each.returns.type_name}")
-            printer.line(f"The node '{node.id}' is ready, in the namespace '{node.namespace}' of {store}.")
-        try:
-            await asyncio.Event().wait()
-        finally:
-            grace_s = settings.shutdown_grace
-            printer.note(f"Stopping. Running handlers get {grace_s:g} s; interrupt again to hand back now.")
+            printer.line(ready)

@@ -1,0 +1,16 @@
+"""The attempt that the running code belongs to, for log lines and for what a handler submits."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Current(NamedTuple):
+    entity_id: str
+    trace_id: str
+    attempt: int
+    processor: str
+
+
+current: ContextVar[Current | None] = ContextVar("fabric_attempt", default=None)
