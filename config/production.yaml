@@ -32,7 +32,7 @@ broker:
 
 # Solace's management API. Only `fabric provision` and `fabric queues` use it, so replicas get no login for it.
 admin:
-  url: https://solace.example.com:943
+  url: https://solace.example.com:1943
   username:
   password:
   ca:

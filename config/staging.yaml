@@ -8,7 +8,7 @@ broker:
   url: tcps://solace.example.com:55443/acme
 
 admin:
-  url: https://solace.example.com:943
+  url: https://solace.example.com:1943
 
 store:
   # A schema and a user of its own also let staging take a new release's migrations first.

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from fabric.api.settings import Part, Settings
@@ -23,6 +24,9 @@ from fabric.store.database import Database
 from fabric.store.facts import Facts
 from fabric.store.keys import Key, Keyring
 from fabric.store.sqlite import SqliteDatabase
+
+if TYPE_CHECKING:
+    from fabric.broker.solace import Semp
 
 SOLACE_SCHEMES = ("tcp", "tcps", "ws", "wss")
 NATS_SCHEMES = ("nats", "tls")
@@ -62,18 +66,22 @@ async def open_queue_admin(settings: Settings, broker: Broker) -> AsyncIterator[
     if scheme_of(settings.broker.url) not in SOLACE_SCHEMES:
         yield broker if isinstance(broker, QueueAdmin) else None
         return
+    async with semp_for(settings) as semp:
+        yield semp
+
+
+def semp_for(settings: Settings) -> Semp:
     if not settings.admin.url:
         raise ConfigError(
-            "Solace shows and removes queues only through its management API, and admin.url is not set.",
-            remedy="Set FABRIC_ADMIN__URL, FABRIC_ADMIN__USERNAME and FABRIC_ADMIN__PASSWORD.",
+            "This needs Solace's management API, and `admin.url` is not set.",
+            remedy="Set FABRIC_ADMIN__URL to https://host:1943, with `admin.username` and `admin.password`.",
         )
-    from fabric.broker.solace import Semp, vpn_of
-
+    with needs_extra("solace"):
+        from fabric.broker.solace import Semp, vpn_of
     address = settings.admin.address("admin")
-    if address.scheme != "https":
+    if address.scheme == "http":
         check_cleartext(settings, "admin", "Use https://")
-    async with Semp(address, vpn_of(settings.broker.address("broker")), settings.admin.ca) as semp:
-        yield semp
+    return Semp(address, vpn_of(settings.broker.address("broker")), settings.admin.ca)
 
 
 def broker_for(settings: Settings) -> Broker:

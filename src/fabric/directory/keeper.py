@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fabric.base.clock import Clock
-from fabric.base.errors import Conflict, FabricError, InvalidEntity, Unavailable
+from fabric.base.errors import Conflict, FabricError, InvalidEntity, PolicyDenied, Unavailable
 from fabric.broker.interface import Delivery
 from fabric.contracts import pb
 from fabric.directory import reducer
@@ -47,7 +47,7 @@ class Keeper:
         """Apply the changes in order, with one save for all, and give what became of each."""
         try:
             return await self._commit_or_reload(changes)
-        except (Conflict, Unavailable) as error:
+        except (Conflict, PolicyDenied, Unavailable) as error:
             if self.failure is None:
                 log.warning("The directory cannot be saved, and will try again with each change. %s", error)
             self.failure = error

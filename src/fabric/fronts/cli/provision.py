@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fabric.api.app import processors_of
-from fabric.api.parts import NATS_SCHEMES, SOLACE_SCHEMES, check_cleartext
+from fabric.api.parts import NATS_SCHEMES, SOLACE_SCHEMES, semp_for
 from fabric.api.settings import Settings
 from fabric.base.addresses import scheme_of
 from fabric.base.errors import ConfigError
@@ -23,7 +23,6 @@ from fabric.fronts.cli.invocation import Invocation
 from fabric.fronts.cli.printing import Printer, counted
 
 if TYPE_CHECKING:
-    from fabric.broker.solace import Semp
     from fabric.broker.solace.provisioning import Step
 
 
@@ -73,7 +72,7 @@ def provision(
         from fabric.broker.solace import provisioning
         from fabric.broker.solace.layout import Layout
 
-    semp, topics = _semp_for(settings), Topics(settings.namespace)
+    semp, topics = semp_for(settings), Topics(settings.namespace)
     concurrency = {
         topics.requests(each.name, each.accepts.fingerprint): each.concurrency
         for _, each in processors_of(load_apps(apps or ()))
@@ -105,25 +104,11 @@ def provision(
 
 def _is_solace(settings: Settings) -> bool:
     scheme = scheme_of(settings.broker.url)
-    if settings.broker.url in ("", "memory://") or scheme in NATS_SCHEMES:
+    if settings.broker.is_in_memory or scheme in NATS_SCHEMES:
         return False
     if scheme not in SOLACE_SCHEMES:
         raise ConfigError("The broker URL is not that of a known broker.", remedy="Use tcps:// for Solace.")
     return True
-
-
-def _semp_for(settings: Settings) -> Semp:
-    from fabric.broker.solace import Semp, vpn_of
-
-    if not settings.admin.url:
-        raise ConfigError(
-            "Provisioning needs Solace's management API, and `admin.url` is not set.",
-            remedy="Set FABRIC_ADMIN__URL to https://host:1943, with `admin.username` and `admin.password`.",
-        )
-    address = settings.admin.address("admin")
-    if address.scheme == "http":
-        check_cleartext(settings, "admin", "Use https://")
-    return Semp(address, vpn_of(settings.broker.address("broker")), settings.admin.ca)
 
 
 def _unknowable(login: str) -> str:
