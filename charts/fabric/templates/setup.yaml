@@ -42,7 +42,7 @@ spec:
         {{- if $job.migrate }}
         {{- $settings := pick $job.settings "store" "allow_cleartext" | deepCopy }}
         {{- $login := dict "FABRIC_STORE__PASSWORD" $secrets.storePassword }}
-        {{- if $secrets.storeOwnerUsername.name }}
+        {{- if $secrets.storeOwnerPassword.name }}
           {{- $_ := unset $settings.store "username" }}
           {{- $login = dict "FABRIC_STORE__USERNAME" $secrets.storeOwnerUsername "FABRIC_STORE__PASSWORD" $secrets.storeOwnerPassword }}
         {{- end }}
