@@ -1,0 +1,142 @@
+"""What the chart renders."""
+
+import json
+
+import pytest
+import yaml
+
+from fabric.api.sources import load_settings
+from tests.deploy.helm import AUTOSCALED, CHART, MONITORED, STAGES, pod_of, render, variables_of
+
+
+def containers_of(manifests):
+    """The variables of each container, by its workload's name and its own."""
+    return {
+        (name, container["name"]): variables_of(container)
+        for (kind, name), each in manifests.items()
+        if kind in ("Deployment", "Job")
+        for container in pod_of(each)["containers"]
+    }
+
+
+def holders_of(reference, manifests):
+    return {name for name, variables in containers_of(manifests).items() if reference in variables.values()}
+
+
+def selected_by(labels, manifests):
+    return [
+        name
+        for (kind, name), each in manifests.items()
+        if kind in ("Deployment", "Job")
+        and labels.items() <= each["spec"]["template"]["metadata"]["labels"].items()
+    ]
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_secrets_come_by_reference_and_only_to_those_who_need_them(stage):
+    manifests = render(stage, AUTOSCALED, MONITORED)
+    assert "Secret" not in {kind for kind, _ in manifests}
+    for variables in containers_of(manifests).values():
+        secret = [value for name, value in variables.items() if name.endswith(("KEY", "PASSWORD"))]
+        assert secret and all(isinstance(each, tuple) for each in secret)
+
+    own, provision = f"fabric-{stage}", (f"{stage}-setup", "provision")
+    worker, directory = (f"{stage}-worker-words", "fabric"), (f"{stage}-directory", "fabric")
+    assert holders_of(("solace-admin", "password"), manifests) == {provision}
+    assert holders_of((own, "worker-password"), manifests) == {provision, worker}
+    assert holders_of((own, "directory-password"), manifests) == {provision, directory}
+    assert holders_of((own, "key"), manifests) == {worker, directory}
+    assert [key for key, it in manifests.items() if "admin" in json.dumps(it)] == [("Job", f"{stage}-setup")]
+
+
+def test_only_the_migration_gets_the_login_of_the_stores_owner():
+    owner = {"secrets": {name: {"name": "owner"} for name in ("storeOwnerUsername", "storeOwnerPassword")}}
+    manifests = render("prod", owner, {"settings": {"store": {"username": "replica"}}})
+    for key in ("store-owner-username", "store-owner-password"):
+        assert holders_of(("owner", key), manifests) == {("prod-setup", "migrate")}
+    assert containers_of(manifests)["prod-directory", "fabric"]["FABRIC_STORE__USERNAME"] == "replica"
+
+
+def test_with_certificates_the_logins_get_no_passwords():
+    values = {
+        "secrets": {f"{login}Password": {"name": ""} for login in ("worker", "directory", "client")},
+        "settings": {"broker": {"cert": "/etc/fabric/login/tls.pem"}},
+        "directory": {"files": {"login": {"secret": "directory-login"}}},
+    }
+    manifests = render("prod", values)
+    assert "--no-passwords" in pod_of(manifests["Job", "prod-setup"])["containers"][1]["args"]
+    assert [key for key, it in manifests.items() if "directory-login" in json.dumps(it)] == [
+        ("Deployment", "prod-directory")
+    ]
+
+
+def test_a_role_overrides_the_shared_values_and_fabric_reads_the_result(monkeypatch):
+    slow = {
+        "apps": ["slow.py"],
+        "replicas": 0,
+        "image": {"tag": "7"},
+        "disruptionBudget": {"enabled": False},
+        "settings": {"shutdown_grace": 600, "max_payload_bytes": 9_000_000, "lease": {"renew": 0.5}},
+    }
+    manifests = render(
+        "prod", {"workers": {"slow": slow}, "settings": {"allow_cleartext": ["store", "blobs"]}}
+    )
+    own, other = (manifests["Deployment", f"prod-worker-{name}"] for name in ("slow", "words"))
+    assert [each["spec"]["replicas"] for each in (own, other)] == [0, 3]
+    assert [pod_of(each)["terminationGracePeriodSeconds"] for each in (own, other)] == [620, 40]
+    assert pod_of(own)["containers"][0]["image"] == "registry.example.com/acme/words:7"
+    assert ("PodDisruptionBudget", "prod-worker-slow") not in manifests
+
+    for name, value in containers_of(manifests)["prod-worker-slow", "fabric"].items():
+        monkeypatch.setenv(name, str(value))
+    settings = load_settings()
+    assert (settings.shutdown_grace, settings.max_payload_bytes, settings.lease.renew) == (600, 9e6, 0.5)
+    assert settings.allow_cleartext == {"store", "blobs"} and settings.retention == 30 * 86_400
+    assert settings.profile == "production" and not settings.scale_to_zero
+
+
+def test_each_selector_picks_its_own_role_and_no_other_stage():
+    manifests = render("prod") | render("staging")
+    for (kind, name), each in manifests.items():
+        if kind != "Job":
+            selector = each["spec"].get("podSelector") or each["spec"]["selector"]
+            assert selected_by(selector.get("matchLabels", selector), manifests) == [name]
+
+
+def test_no_pod_gets_service_variables_a_token_or_a_root_to_write():
+    pods = [pod_of(each) for (kind, _), each in render("prod").items() if kind in ("Deployment", "Job")]
+    assert [(it["enableServiceLinks"], it["automountServiceAccountToken"]) for it in pods] == [
+        (False,) * 2
+    ] * 3
+    for container in (each for pod in pods for each in pod["containers"]):
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert [it["mountPath"] for it in container["volumeMounts"] if not it.get("readOnly")] == ["/tmp"]
+
+
+def test_prometheus_reaches_every_role_and_keda_only_the_directory():
+    admitted = {
+        name: [
+            (peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], port["port"])
+            for rule in each["spec"].get("ingress", [])
+            for peer in rule["from"]
+            for port in rule["ports"]
+        ]
+        for (kind, name), each in render("prod").items()
+        if kind == "NetworkPolicy"
+    }
+    assert admitted == {
+        "prod-directory": [("monitoring", 9464), ("keda", 9464)],
+        "prod-worker-words": [("monitoring", 9464)],
+        "prod-setup": [],
+    }
+
+
+def test_the_alerts_watch_only_their_own_stage_and_the_dashboard_is_whole():
+    manifests = render("staging", MONITORED)
+    rules = manifests["PrometheusRule", "staging"]["spec"]["groups"][0]["rules"]
+    shipped = yaml.safe_load((CHART / "files" / "alerts.yaml").read_text())["groups"][0]["rules"]
+    assert [each["annotations"] for each in rules] == [each["annotations"] for each in shipped]
+    for each in rules:
+        assert each["expr"].count("fabric_") == each["expr"].count('mesh="acme/staging"') > 0
+    dashboard = manifests["ConfigMap", "staging-dashboard"]["data"]["fabric.json"]
+    assert dashboard == (CHART / "files" / "dashboard.json").read_text()

@@ -1,0 +1,108 @@
+"""What the chart refuses before anything is installed."""
+
+import itertools
+import json
+import re
+
+import pytest
+
+from fabric.api.sources import NAMES
+from fabric.base.errors import ConfigError
+from fabric.broker.topics import check_namespace
+from tests.deploy import helm
+
+SCHEMA = json.loads((helm.CHART / "values.schema.json").read_text())
+
+
+def nested(path, value):
+    for name in reversed(path.split(".")):
+        value = {name: value}
+    return value
+
+
+def is_valid(namespace):
+    try:
+        return bool(check_namespace(namespace))
+    except ConfigError:
+        return False
+
+
+@pytest.mark.parametrize("stage", helm.STAGES)
+def test_the_chart_passes_lint(stage):
+    done = helm.run("lint", "--strict", helm.CHART, *helm.values_of(stage, helm.AUTOSCALED, helm.MONITORED))
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_schema_and_the_code_refuse_the_same_namespaces(tmp_path):
+    pieces = ["", "a", "Z9", "q", "a2a", "/", ".", "..", "_", "-", "#", "*", ">", " ", "\n", "é"]
+    names = {"".join(each) for each in itertools.product(pieces, repeat=3)}
+    names |= {f"a/{name}/b" for name in pieces} | {f"a{chr(code)}" for code in range(32, 127)}
+    names = sorted(names | {"a" * 64, "a" * 65, "a/" * 31 + "bc", "a/" * 32 + "b"})
+    # A chart whose every value is a namespace has helm judge them all in one run.
+    files = {
+        "Chart.yaml": {"apiVersion": "v2", "name": "names", "version": "1.0.0"},
+        "values.schema.json": {"additionalProperties": SCHEMA["properties"]["namespace"]},
+        "values.yaml": {f"name{number}": name for number, name in enumerate(names)},
+    }
+    for file, content in files.items():
+        (tmp_path / file).write_text(json.dumps(content))
+
+    refused = {names[int(each)] for each in re.findall(r"\bname(\d+)", helm.run("template", ".").stderr)}
+    assert refused == {name for name in names if not is_valid(name)}
+    assert len(refused) > 1000 and len(names) - len(refused) > 100
+
+
+def test_every_setting_is_either_offered_or_kept_back_on_purpose():
+    offered = {
+        f"{name}.{member}".rstrip(".")
+        for name, rule in SCHEMA["definitions"]["settings"]["properties"].items()
+        for member in rule.get("properties", [""])
+    }
+    set_by_the_chart = {"namespace", "identity", "profile", "roles", "monitor", "state_dir"}
+    secret = {"key", "old_keys", "broker.token", "broker.cert_password", "blobs.username"}
+    secret |= {name for name in NAMES if name.endswith(".password") or name.startswith("admin.")}
+    assert offered == set(NAMES) - set_by_the_chart - secret
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "blamed"),
+    [
+        ("namespace", "acme/*", "namespace"),
+        ("namespace", None, "namespace"),
+        ("secrets.key.name", "", "secrets.key.name"),
+        ("secrets.key", None, "key"),
+        ("image.tag", "", "image"),
+        ("workers.words", {"apps": []}, "workers.words.apps"),
+        ("settings.broker.url", "memory://", "settings.broker.url"),
+        ("settings.broker.url", "", "settings.broker.url"),
+        ("settings.broker.url", "tcp://solace:55555", "allow_cleartext"),
+        ("settings.store.url", "/data/fabric.db", "settings.store.url"),
+        ("settings.blobs.url", "file:///data", "settings.blobs.url"),
+        ("settings.blobs.url", "s3://bucket?endpoint=http://storage", "allow_cleartext"),
+        ("settings.broker.url", "tcps://me:secret@solace", "settings.broker.url"),
+        ("settings.broker.url", "tls://token@nats", "settings.broker.url"),
+        ("settings.store.url", "postgresql://me:secret@db/acme", "settings.store.url"),
+        ("settings.store.url", "postgresql://db/acme?sslmode=require&password=x", "settings.store.url"),
+        ("settings.blobs.url", "s3://key:secret@bucket", "settings.blobs.url"),
+        ("settings.blobs.url", "az://container?account_key=x", "settings.blobs.url"),
+        ("setup.admin.url", "https://admin:secret@solace", "setup.admin.url"),
+        ("workers.words.settings.store.url", "postgresql://me:secret@db", "words.settings.store.url"),
+        ("settings.key", "c2VjcmV0", "key"),
+        ("settings.store.password", "secret", "password"),
+        ("defaults.env.FABRIC_KEY", "c2VjcmV0", "FABRIC_KEY"),
+        ("defaults.secretEnv.FABRIC_ADMIN__PASSWORD", {"name": "a", "key": "b"}, "FABRIC_ADMIN__PASSWORD"),
+        ("secrets.adminPassword.name", "", "secrets.adminPassword.name"),
+        ("secrets.clientPassword.name", "", "secrets.clientPassword.name"),
+        ("secrets.storeOwnerPassword.name", "owner", "secrets.storeOwnerUsername.name"),
+        ("replicaCount", 3, "replicaCount"),
+        ("workers.words.replica", 3, "replica"),
+        ("directory.autoscaling", {}, "autoscaling"),
+        ("settings.retension", "1d", "retension"),
+        ("workers.words.autoscaling", {"processors": ["a"], "minReplicas": 3, "maxReplicas": 2}, "above"),
+        (f"workers.{'w' * 50}", {"apps": ["app.py"]}, "Shorten"),
+        ("secrets", {f"{it}Password": {"name": ""} for it in ("worker", "directory")}, "cannot log in"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(path, value, blamed):
+    done = helm.template("prod", nested(path, value))
+    assert done.returncode and blamed in done.stderr.replace("/", "."), done.stderr
