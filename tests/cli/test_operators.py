@@ -49,6 +49,21 @@ def test_doctor_names_each_fault_with_its_remedy(fabric, servers, s3, monkeypatc
     assert "hunter" not in done.stdout + done.stderr
 
 
+def test_doctors_that_run_at_once_all_pass(servers, start):
+    doctors = [start("doctor") for _ in range(4)]
+    assert [each.wait() for each in doctors] == [0] * 4, [each.stdout.read() for each in doctors]
+
+
+def test_the_ledger_can_be_seen_and_a_processor_paused_while_the_broker_is_down(fabric, servers, monkeypatch):
+    fabric(*ORDER, "--app", "shop.py", "--id", "x")
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("FABRIC_BROKER__URL", f"nats://127.0.0.1:{held.getsockname()[1]}")
+        assert "from the store alone" in fabric("queues", "pause", "sell").stderr
+        assert fabric("status", "x", "--json").json["state"] == "completed"
+        fabric("queues", "prune", "sell", status=1)
+
+
 async def test_doctor_notices_a_clock_that_is_off(servers, monkeypatch):
     real = time.time
     monkeypatch.setattr(doctor.time, "time", lambda: real() + 30)
@@ -118,6 +133,6 @@ def test_a_new_key_works_and_reseal_says_when_the_old_one_may_go(fabric, monkeyp
     fabric(*ORDER, "--app", "shop.py", "--id", "x")
     monkeypatch.setenv("FABRIC_KEY", fabric("key", "new").stdout.strip())
     rotating = {"env": {**os.environ, "FABRIC_OLD_KEYS": Path(".fabric/key").read_text().strip()}}
-    assert fabric("key", "reseal", "--json", **rotating).json["resealed"] >= 2
+    assert fabric("key", "reseal", "--json", "--dry-run", **rotating).json["resealed"] >= 2
     assert "may be emptied" in fabric("key", "reseal", **rotating).stdout
     assert fabric("status", "x", "--json").json["result"]["itemName"] == "a"

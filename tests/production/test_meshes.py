@@ -93,10 +93,17 @@ async def test_the_key_changes_under_a_running_mesh_and_the_old_one_is_then_not_
         async with fabric.connect(config=switched) as after:
             assert (await after.call(Job(text="mixed"))).text == "mixed"
             await until(lambda: in_state(dead, "failed"))
+        early = await reseal(load_settings(switched))
+        assert (early.stragglers, early.is_finished) == ([before.id], False) and early.resealed >= 8
+        await before.call(Job(text="straggler"))
 
-    settings = load_settings(switched)
-    planned, done, left = [(await reseal(settings, dry_run=each))[1] for each in (True, False, True)]
-    assert planned == done and done["resealed"] >= 9 and left.total() == 0
+    with pytest.raises(fabric.ConfigError, match="until `fabric key reseal` has finished"):
+        async with fabric.connect(config={"key": new}):
+            pass
+    planned, done, left = [
+        await reseal(load_settings(switched), dry_run=each) for each in (True, False, True)
+    ]
+    assert planned.resealed == done.resealed >= 3 and done.is_finished and left.resealed == 0
 
     async with fabric.connect(app_of(handler, name="later"), config={"key": new}) as node:
         assert [(await node.handle(id).result()).text for id in ("old", "parked")] == ["old", "parked"]
@@ -106,3 +113,26 @@ async def test_the_key_changes_under_a_running_mesh_and_the_old_one_is_then_not_
     with pytest.raises(fabric.ConfigError, match="was sealed with key"):
         async with fabric.connect(config={"key": old}):
             pass
+
+
+async def test_trying_out_a_key_leaves_no_trace_of_it():
+    real = {"key": os.environ.pop("FABRIC_KEY")}
+    trial = {"key": new_key(), "old_keys": [real["key"]]}
+    async with fabric.connect(Echo().app, config=real) as node:
+        await node.call(Job(text="a"), id="a")
+    assert (await reseal(load_settings(trial), dry_run=True)).resealed
+    for config in (trial, real):  # With no app, a node keeps no directory, and so seals nothing.
+        async with fabric.connect(config=config) as node:
+            assert (await node.handle("a").result()).text == "a"
+
+
+async def test_after_a_key_is_abandoned_what_it_sealed_holds_up_no_other_work(monkeypatch):
+    lost, kept = os.environ.pop("FABRIC_KEY"), new_key()
+    for id, config in (("lost", {"key": lost}), ("kept", {"key": kept, "old_keys": [lost]})):
+        async with fabric.connect(config=config) as node:
+            await node.submit(Job(text=id), id=id, to="echo", wait=True)
+    monkeypatch.setenv("FABRIC_KEY", kept)
+    done = await reseal(load_settings(), abandon=True)
+    assert done.is_finished and done.unreadable == 1
+    async with fabric.connect(Echo().app) as node:
+        assert (await node.handle("kept").result()).text == "kept" and await node.handle("lost").cancel()

@@ -83,6 +83,8 @@ async def test_a_wrong_password_is_named_and_not_shown(postgres):
     ("change", "cause"),
     [
         ({"broker.url": ""}, "refuses the in-memory broker"),
+        ({"store.url": ""}, "no default for 'store.url'"),
+        ({"blobs.url": ""}, "no default for 'blobs.url'"),
         ({"key": ""}, "makes up no key"),
         ({"broker.url": "tcp://{}"}, "list 'broker' in `allow_cleartext`"),
         ({"broker.url": "ws://{}"}, "list 'broker' in `allow_cleartext`"),

@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
+import sys
 import time
 from collections import Counter
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -202,9 +204,25 @@ async def test_work_outlasts_a_store_that_stops_for_two_leases_and_none_starts_t
     assert set(Counter(each["text"] for each in fleet.said("start")).values()) == {1}
 
 
+async def test_a_replica_leaves_in_bounded_time_although_its_store_is_silent(servers, monkeypatch):
+    async with Relay("127.0.0.1", servers.postgres.port) as relay:
+        monkeypatch.setenv(
+            "FABRIC_STORE__URL",
+            servers.postgres.new_url().replace(f":{servers.postgres.port}", f":{relay.port}"),
+        )
+        shorten = "from fabric.fronts.cli import main, run; run._GOODBYE_S = 0.5; main()"
+        arguments = ["-c", shorten, "run", "--role", "directory", "--json"]
+        monkeypatch.setenv("FABRIC_SHUTDOWN_GRACE", "0")
+        node = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdout=PIPE, stderr=PIPE)
+        await node.stdout.readline()
+        relay.freeze()
+        node.terminate()
+        assert b"Leaving without a goodbye" in (await node.communicate())[1]
+
+
 async def test_the_directory_role_fails_over(fleet):
     async with open_parts(settings := load_settings()) as parts:
-        log = await directory_log(settings, parts)
+        log = await directory_log(settings, parts.database, parts.blobs, parts.keyring, parts.clock)
 
         async def saved(name):
             return name in (await log.load()).directory.nodes

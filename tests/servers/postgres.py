@@ -23,7 +23,7 @@ class PostgresServer(Server):
 
     def __init__(self, *settings):
         installed = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-        self._programs = Path(program("initdb", *installed)).resolve().parent
+        self._programs = Path(program("initdb", *installed, of="PostgreSQL")).resolve().parent
         super().__init__(Path(tempfile.mkdtemp(prefix="fabric-postgres-")))
         self._settings = settings
         self._schemas = itertools.count()

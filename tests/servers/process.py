@@ -17,9 +17,9 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
-def program(name, *folders):
+def program(name, *folders, of=""):
     path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", *map(str, folders)])
-    return shutil.which(name, path=path) or unavailable(f"{name} is not installed")
+    return shutil.which(name, path=path) or unavailable(f"{name}{of and f', of {of},'} is not installed")
 
 
 def free_port():

@@ -60,7 +60,11 @@ class S3Server(Server):
             "s3.port.iceberg": 0,
             **self._ports,
         }
-        return [program("weed"), "server", *(f"-{name}={value}" for name, value in options.items())]
+        return [
+            program("weed", of="SeaweedFS"),
+            "server",
+            *(f"-{name}={value}" for name, value in options.items()),
+        ]
 
     def popen_options(self):
         # By default it makes 7 volumes at a time, and all but the first would wait for its warm-up.

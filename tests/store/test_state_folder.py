@@ -84,7 +84,7 @@ async def test_a_supplied_key_is_not_written_down_and_an_old_one_still_opens_its
     assert not Path(".fabric/key").exists()
     assert await read_it_back(config={"key": new, "old_keys": [old]}) == "kept"
     with pytest.raises(fabric.ConfigError, match="was sealed with key"):
-        await read_it_back(config={"key": old})
+        await read_it_back(config={"key": new})
 
 
 def test_a_sealed_value_opens_only_whole_and_in_its_own_place():

@@ -14,6 +14,7 @@ from fabric.api.app import App, lifespan_of, processors_of
 from fabric.api.node import Node
 from fabric.api.parts import Parts
 from fabric.api.settings import Settings
+from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError
 from fabric.base.extras import needs_extra
 from fabric.base.tasks import Tasks
@@ -34,8 +35,11 @@ from fabric.runtime.roles import play
 from fabric.runtime.submitter import Submitter
 from fabric.runtime.waker import Waker
 from fabric.runtime.worker import Worker
+from fabric.store.blobs import Blobs
 from fabric.store.catalog import Catalog
+from fabric.store.database import Database
 from fabric.store.facts import Facts
+from fabric.store.keys import Keyring
 from fabric.store.pauses import Pauses
 from fabric.telemetry.tracing import tracer_for
 
@@ -61,11 +65,13 @@ def monitor_for(settings: Settings, apps: Sequence[App]) -> AbstractAsyncContext
     return Monitor(settings.monitor, settings.namespace, (each.name for _, each in processors_of(apps)))
 
 
-async def directory_log(settings: Settings, parts: Parts) -> DirectoryLog:
-    facts = Facts(parts.database, settings.namespace)
-    created_at_ns = await facts.cluster_created_at_ns(settings.cluster.id, parts.clock.now_ns())
+async def directory_log(
+    settings: Settings, database: Database, blobs: Blobs, keyring: Keyring, clock: Clock
+) -> DirectoryLog:
+    facts = Facts(database, settings.namespace)
+    created_at_ns = await facts.cluster_created_at_ns(settings.cluster.id, clock.now_ns())
     cluster = describe_cluster(settings.cluster.id, created_at_ns)
-    return DirectoryLog(parts.blobs, parts.keyring, settings.namespace, cluster, parts.clock)
+    return DirectoryLog(blobs, keyring, settings.namespace, cluster, clock)
 
 
 class _Assembly:
@@ -81,7 +87,7 @@ class _Assembly:
     async def start(self, apps: Sequence[App]) -> Node:
         settings, parts, topics = self._settings, self._parts, self._topics
         store_id = await Facts(parts.database, settings.namespace).store_id()
-        log = await directory_log(settings, parts)
+        log = await directory_log(settings, parts.database, parts.blobs, parts.keyring, parts.clock)
         if keeps_directory := self._keeps_directory(apps):
             await log.load()
 
@@ -133,7 +139,8 @@ class _Assembly:
         settings, parts, lease = self._settings, self._parts, self._settings.lease
         clock, database, namespace = parts.clock, parts.database, settings.namespace
         name = slugify(settings.identity)[:32].rstrip("-") or "node"
-        host = Host(database, clock, namespace, name, LeaseTerms(lease.renew, lease.ttl, lease.max_stall))
+        terms = LeaseTerms(lease.renew, lease.ttl, lease.max_stall)
+        host = Host(database, clock, namespace, name, parts.keyring.current.id, terms)
         ledger = Ledger(database, parts.keyring, namespace, host.id)
         ledger.meter = meter = self._monitor.meter if self._monitor else Meter()
         catalog = Catalog(database, parts.keyring, namespace)

@@ -21,7 +21,7 @@ from fabric.inmemory_broker import SharedBroker
 from fabric.store import state_folder
 from fabric.store.blobs import Blobs, FileBlobs
 from fabric.store.database import Database
-from fabric.store.facts import Facts
+from fabric.store.key_records import KeyRecords
 from fabric.store.keys import Key, Keyring
 from fabric.store.sqlite import SqliteDatabase
 
@@ -54,8 +54,8 @@ async def open_parts(settings: Settings) -> AsyncIterator[Parts]:
         state_folder.prepare(folder)
     await database.open()
     try:
-        keyring = await Facts(database, settings.namespace).keyring(key, old_keys, folder / "key")
-        yield Parts(clock, database, keyring, blobs, broker)
+        async with KeyRecords(database, settings.namespace).keyring(key, old_keys, folder / "key") as keyring:
+            yield Parts(clock, database, keyring, blobs, broker)
     finally:
         await database.close()
 
@@ -108,6 +108,7 @@ def broker_for(settings: Settings) -> Broker:
 
 
 def database_for(settings: Settings, clock: Clock) -> Database:
+    _check_named(settings, "store", settings.store.url)
     if path := store_path_of(settings):
         return SqliteDatabase(path, clock)
     with needs_extra("postgres"):
@@ -119,7 +120,7 @@ def database_for(settings: Settings, clock: Clock) -> Database:
 
 
 def blobs_for(settings: Settings) -> Blobs:
-    url = settings.blobs.url
+    _check_named(settings, "blobs", url := settings.blobs.url)
     if scheme_of(url) not in _OBJECT_SCHEMES:
         path = _local_path(url, "blobs", "file", "s3://bucket/prefix")
         return FileBlobs(path or folder_of(settings) / "blobs")
@@ -162,6 +163,15 @@ def store_path_of(settings: Settings) -> Path | None:
     if scheme_of(url) in ("postgresql", "postgres"):
         return None
     return _local_path(url, "store", "sqlite", "postgresql://") or folder_of(settings) / "fabric.db"
+
+
+def _check_named(settings: Settings, part: Part, url: str) -> None:
+    """A variable that expands to nothing must not put production's state on a container's own disk."""
+    if settings.profile == "production" and not url:
+        raise ConfigError(
+            f"The production profile has no default for '{part}.url', and it is not set.",
+            remedy=f"Set FABRIC_{part.upper()}__URL. A path will do, if one machine is all that you run on.",
+        )
 
 
 def _local_path(url: str, part: str, scheme: str, remote: str) -> Path | None:

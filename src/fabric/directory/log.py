@@ -109,6 +109,7 @@ class DirectoryLog:
                 f"The directory log {self._where} would pass its limit of {MAX_PLAINTEXT_BYTES:,} bytes.",
                 remedy="Wait for departed nodes to be swept, or split the mesh into namespaces.",
             )
+        self._keyring.on_seal()
         data = seal(content, self._keyring.current, self._context)
         try:
             version = await self._in_time(self._blobs.put(self._key, data, replaces=base.version))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -14,21 +15,23 @@ from fabric.api.app import App, processors_of
 from fabric.api.assembly import directory_log, open_node
 from fabric.api.settings import Settings
 from fabric.base.clock import Clock
-from fabric.base.errors import ConfigError, Conflict, FabricError, PolicyDenied
+from fabric.base.errors import ConfigError, Conflict, FabricError, PolicyDenied, Unavailable
 from fabric.broker.interface import Broker, Delivery, Message
 from fabric.broker.topics import Topics
+from fabric.fronts.queues import DOCTOR
 from fabric.store import state_folder
 from fabric.store.blobs import Blobs
 from fabric.store.database import Database
-from fabric.store.facts import Facts
+from fabric.store.key_records import KeyRecords
 from fabric.store.keys import Keyring
 from fabric.store.pauses import Pauses
 
 _CHECK_S = 30
 _DELIVERY_S = 5
 _REFUSAL_S = 1
+_SENDS = 20
 _MAX_SKEW_S = 2.0
-_NAME = "fabric-doctor"
+_ALSO = {"rights": " If the login is meant for less, name its role with --role, or the apps that it runs."}
 
 
 class Finding(NamedTuple):
@@ -65,7 +68,7 @@ async def _try(check: Callable[[], Awaitable[str]], lacks: set[str]) -> Finding:
         async with asyncio.timeout(_CHECK_S):
             return Finding(name, "ok", await check())
     except FabricError as error:
-        return Finding(name, "failed", error.message, error.remedy)
+        return Finding(name, "failed", error.message, error.remedy + _ALSO.get(name, ""))
     except TimeoutError:
         return Finding(name, "failed", f"No answer came in {_CHECK_S} s.", "Check the network and firewalls.")
 
@@ -96,13 +99,13 @@ class _Doctor:
 
     async def rights(self) -> str:
         broker, topics, roles = self._broker, self._topics, self._settings.roles
-        reply = topics.response(_NAME, os.urandom(8).hex())
+        reply = topics.response(DOCTOR, os.urandom(8).hex())
         heard = asyncio.Event()
-        patterns = [topics.advertisement(None, None), topics.probe(), topics.status(None, _NAME)]
+        patterns = [topics.advertisement(None, None), topics.probe(), topics.status(None, DOCTOR)]
         for pattern in patterns + [topics.cancel(None)] * ("worker" in roles):
             await (await broker.subscribe(pattern, lambda _: None)).close()
         self._stack.push_async_callback((await broker.subscribe(reply, lambda _: heard.set())).close)
-        await asyncio.gather(*map(self._may_publish, (reply, topics.cancel(_NAME), topics.probe())))
+        await asyncio.gather(*map(self._may_publish, (reply, topics.cancel(DOCTOR), topics.probe())))
         await _arrives(heard, reply)
         for each in self._processors:
             await broker.declare(topics.requests(each.name, each.accepts.fingerprint))
@@ -127,10 +130,9 @@ class _Doctor:
         self._blobs = blobs = parts.blobs_for(self._settings)
         if not self._settings.blobs.url:
             state_folder.prepare(parts.folder_of(self._settings))
-        key = f"{self._settings.namespace}/{_NAME}.probe"
-        before = await blobs.get(key)
-        first = await blobs.put(key, os.urandom(16), replaces=before.version if before else None)
-        await blobs.put(key, os.urandom(16), replaces=first)
+        key = f"{self._settings.namespace}/{DOCTOR}.probe"
+        first = await _overwrite(blobs, key)
+        await _overwrite(blobs, key)
         with suppress(Conflict):
             await blobs.put(key, os.urandom(16), replaces=first)
             raise ConfigError(
@@ -142,7 +144,7 @@ class _Doctor:
     async def key(self) -> str:
         settings = self._settings
         key_file = parts.folder_of(settings) / "key"
-        self._keyring = await Facts(self._database, settings.namespace).check(
+        self._keyring = await KeyRecords(self._database, settings.namespace).check(
             *parts.keys_of(settings), key_file
         )
         if self._keyring is None:
@@ -167,7 +169,7 @@ class _Doctor:
         settings = self._settings.model_copy(update={"roles": frozenset(), "identity": "doctor"})
         broker = parts.broker_for(settings)
         own = parts.Parts(self._clock, self._database, self._keyring, self._blobs, broker)
-        await (await directory_log(settings, own)).load()
+        await (await directory_log(settings, self._database, self._blobs, self._keyring, self._clock)).load()
         async with open_node(settings, own, ()) as node:
             others = len(await node._mesh.host.peers())
         return f"The directory's log is sound, and no node uses another store. Live nodes: {others}."
@@ -178,9 +180,9 @@ class _Doctor:
             await asyncio.wait_for(self._broker.send(Message(topic, b"")), _REFUSAL_S)
 
     async def _queue_a_request(self, *, consume: bool) -> None:
-        broker, queue = self._broker, self._topics.requests(_NAME, "0" * 16)
-        if not consume:
-            await broker.send(Message(queue.topic, b""))
+        broker, queue = self._broker, self._topics.requests(DOCTOR, "0" * 16)
+        if not consume:  # To a topic that has no queue, so that nothing piles up.
+            await broker.send(Message(self._topics.requests(DOCTOR, "1" * 16).topic, b""))
             return
         taken = asyncio.Event()
 
@@ -190,7 +192,12 @@ class _Doctor:
 
         consumer = await broker.consume(queue, take, prefetch=8)
         try:
-            await broker.send(Message(queue.topic, b""))
+            for _ in range(_SENDS):  # Another doctor may take one, or remove the queue.
+                with suppress(Unavailable, TimeoutError):
+                    await broker.declare(queue)
+                    await broker.send(Message(queue.topic, b""))
+                    await asyncio.wait_for(taken.wait(), 0.5)
+                    break
             await _arrives(taken, queue.topic)
         finally:
             await consumer.close()
@@ -198,6 +205,15 @@ class _Doctor:
             async with parts.open_queue_admin(self._settings, broker) as admin:
                 if admin:
                     await admin.delete_queue(queue.name)
+
+
+async def _overwrite(blobs: Blobs, key: str) -> str:
+    """Other doctors may be at the same key. The check's time limit bounds this."""
+    while True:
+        before = await blobs.get(key)
+        with suppress(Conflict):
+            return await blobs.put(key, os.urandom(16), replaces=before.version if before else None)
+        await asyncio.sleep(random.uniform(0, 0.1))
 
 
 async def _arrives(arrived: asyncio.Event, topic: str) -> None:

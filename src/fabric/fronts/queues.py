@@ -9,6 +9,9 @@ from fabric.api.node import Node
 from fabric.base.errors import NoProcessor, suggestion
 from fabric.broker.interface import QueueAdmin
 
+DOCTOR = "fabric-doctor"
+"""The processor whose queue `fabric doctor` tries. What that holds is of no worth."""
+
 
 @dataclass(slots=True)
 class QueueState:
@@ -39,7 +42,7 @@ class QueueState:
             return "it is paused"
         if self.expected and not named:
             return "its processor is expected back; name it to prune it"
-        if self.broker_depth and not force:
+        if self.broker_depth and not force and self.processor != DOCTOR:
             return "the broker has messages for it that may be in no ledger; --force drops them"
         return ""
 

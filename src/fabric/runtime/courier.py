@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterable
 from functools import lru_cache
 
+from fabric.base.errors import ConfigError
 from fabric.broker.interface import Broker, Message
 from fabric.broker.topics import OWNER, REPLY_TO, STATUS_TO, Topics
 from fabric.contracts import pb
@@ -87,7 +88,9 @@ class Courier:
             ending = Ending("rejected", "damaged", error)
             if await self._ledger.reject(entity, ending):
                 self.failure(entity.reply_to, entity.id, ending)
-            return None
+        except ConfigError as error:  # Another node may have its key, and it must not hold up the rest.
+            log.warning("Entity %s cannot be published from here. %s", entity.id, error)
+        return None
 
     def _fits(self, payload: bytes) -> bool:
         return len(payload) + _HEADROOM_BYTES <= self._broker.max_payload_bytes

@@ -33,7 +33,7 @@ class Host:
     identity: Identity
 
     def __init__(
-        self, database: Database, clock: Clock, namespace: str, name: str, terms: LeaseTerms
+        self, database: Database, clock: Clock, namespace: str, name: str, key_id: str, terms: LeaseTerms
     ) -> None:
         self.id = uuid.uuid4().hex
         self.on_new_identity: Callable[[Identity], None] = lambda identity: None
@@ -43,6 +43,7 @@ class Host:
         self._database = database
         self._clock = clock
         self._name = name
+        self._key_id = key_id
         self._terms = terms
         self._namespace = namespace
         self.leases = self._leases_on(database)
@@ -57,7 +58,7 @@ class Host:
         except OSError as error:
             raise disk_error(error, self._database.lock_folder) from None
         await asyncio.gather(self.bury_the_dead(), self.leases.forget_departed())
-        self.identity = await self.leases.enrol(self._name)
+        self.identity = await self.leases.enrol(self._name, self._key_id)
         if sibling := self._database.sibling():
             self._tasks.spawn(
                 _in_own_thread(lambda: self._keep_lease_and_watch(sibling)), "The lease's thread"
@@ -133,7 +134,7 @@ class Host:
                 log.warning(
                     "Node %s was silent past its lease, and its work was taken over.", self.identity[0]
                 )
-                self.identity = await leases.enrol(self._name)
+                self.identity = await leases.enrol(self._name, self._key_id)
                 self._loop.call_soon_threadsafe(self.on_new_identity, self.identity)
 
         await repeat(self._clock, self._terms.renew_s, renew, "Renewing the lease")

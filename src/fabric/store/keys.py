@@ -11,7 +11,7 @@ import base64
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -56,6 +56,7 @@ class Keyring:
 
     def __init__(self, current: Key, old: Sequence[Key] = ()) -> None:
         self.current = current
+        self.on_seal: Callable[[], None] = lambda: None
         self._by_id = {key.id: key for key in (*old, current)}
         self.header = _FORMAT + bytes.fromhex(current.id)
         """What each value that is sealed with the current key starts with."""
@@ -64,11 +65,13 @@ class Keyring:
         if key_id not in self._by_id:
             raise ConfigError(
                 f"{what} was sealed with key {key_id}, and this process has key {self.current.id}.",
-                remedy="Set FABRIC_KEY to the key that sealed it, or list that key in `old_keys`.",
+                remedy="Set FABRIC_KEY to the key that sealed it, or list that key in `old_keys` "
+                "until `fabric key reseal` has finished.",
             )
         return self._by_id[key_id]
 
     def seal(self, plain: bytes, context: str) -> bytes:
+        self.on_seal()
         nonce = os.urandom(_NONCE_BYTES)
         return self.header + nonce + self.current.cipher.encrypt(nonce, plain, context.encode())
 

@@ -30,12 +30,22 @@ class Peer(NamedTuple):
     lapsed: bool
 
 
+async def nodes_without(key_id: str, database: Database, namespace: str) -> list[str]:
+    """The live nodes that seal with another key."""
+    rows = await database.read(
+        """SELECT id FROM nodes
+        WHERE namespace = :namespace AND expires_at > fabric_now() AND key_id <> :key_id ORDER BY id""",
+        {"namespace": namespace, "key_id": key_id},
+    )
+    return [node_id for (node_id,) in rows]
+
+
 class Leases:
     def __init__(self, database: Database, namespace: str, host: str, renew_s: float, ttl_s: float) -> None:
         self._database = database
         self._me = {"namespace": namespace, "host": host, "renew": renew_s, "ttl": ttl_s}
 
-    async def enrol(self, name: str) -> Identity:
+    async def enrol(self, name: str, key_id: str = "") -> Identity:
         """Take the first free id of `name`, `name-2` and so on, and save its new epoch.
 
         An epoch is at least the time in seconds, so it also rises if the id's row has been forgotten.
@@ -48,13 +58,14 @@ class Leases:
             rows = await self._database.write(
                 """INSERT INTO nodes
                 VALUES (:namespace, :id, CAST(fabric_now() AS BIGINT), :host,
-                    fabric_now(), fabric_now() + :ttl)
+                    fabric_now(), fabric_now() + :ttl, :key_id)
                 ON CONFLICT (namespace, id) DO UPDATE SET
                     epoch = CASE WHEN nodes.epoch < excluded.epoch THEN excluded.epoch
                         ELSE nodes.epoch + 1 END,
-                    host = :host, in_touch_since = excluded.in_touch_since, expires_at = excluded.expires_at
+                    host = :host, in_touch_since = excluded.in_touch_since, expires_at = excluded.expires_at,
+                    key_id = :key_id
                 WHERE nodes.expires_at IS NULL RETURNING epoch""",
-                {**self._me, "id": node_id},
+                {**self._me, "id": node_id, "key_id": key_id},
             )
             if rows:
                 return Identity(node_id, rows[0][0])

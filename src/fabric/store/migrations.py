@@ -5,7 +5,7 @@ Times are seconds since the Unix epoch, on the store's clock. Columns of type BL
 
 SQLITE: tuple[tuple[str, ...], ...] = (
     (
-        # The store's id, a cluster's creation time, and the id of the key in use.
+        # The store's id, a cluster's creation time, and the ids of the keys in use.
         """CREATE TABLE facts (
             namespace TEXT NOT NULL,
             name      TEXT NOT NULL,
@@ -20,6 +20,7 @@ SQLITE: tuple[tuple[str, ...], ...] = (
             host           TEXT NOT NULL,
             in_touch_since REAL NOT NULL,
             expires_at     REAL,  -- NULL once the host has left or is known to be dead
+            key_id         TEXT NOT NULL,  -- the key that it seals with
             PRIMARY KEY (namespace, id)
         )""",
         "CREATE INDEX nodes_present ON nodes (namespace, host) WHERE expires_at IS NOT NULL",

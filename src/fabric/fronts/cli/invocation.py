@@ -8,8 +8,8 @@ import os
 import signal
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +19,9 @@ from fabric.api.node import Node
 from fabric.api.parts import open_parts, store_path_of
 from fabric.api.settings import Login, Settings
 from fabric.api.sources import load_settings
+from fabric.base.errors import Unavailable
 from fabric.fronts.cli.printing import LogHandler, Printer
+from fabric.inmemory_broker import InMemoryBroker
 from fabric.telemetry.logs import LogFormat
 from fabric.telemetry.tracing import export_as_the_environment_says
 
@@ -57,21 +59,32 @@ class Invocation:
             yield node
 
     @asynccontextmanager
-    async def visit(self) -> AsyncIterator[Node]:
+    async def visit(self, *, needs_broker: bool = True) -> AsyncIterator[Node]:
         """A node that plays no role. Where there is no store, it sees an empty one and leaves none behind."""
         settings = self.settings(identity="cli", roles=())
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stack:
             if (path := store_path_of(settings)) and _is_absent(path):
                 self.printer.note(f"Nothing has run here yet: there is no store at {path}.")
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fabric-")))
                 empty = {"state_dir": scratch, "store": Login(), "blobs": Login()}
                 settings = settings.model_copy(update=empty)
-            async with self.node(settings) as node:
-                yield node
+            export_as_the_environment_says(settings.identity)
+            parts = await stack.enter_async_context(open_parts(settings))
+            try:
+                node = await stack.enter_async_context(open_node(settings, parts, ()))
+            except Unavailable as error:
+                if needs_broker:
+                    raise
+                alone = replace(parts, broker=InMemoryBroker().connect())
+                node = await stack.enter_async_context(open_node(settings, alone, ()))
+                self.printer.note(
+                    f"{error.message} This comes from the store alone, so no replica shows as live."
+                )
+            yield node
 
-    def ask(self, question: Callable[[Node], Awaitable[T]]) -> T:
+    def ask(self, question: Callable[[Node], Awaitable[T]], *, needs_broker: bool = False) -> T:
         async def visit() -> T:
-            async with self.visit() as node:
+            async with self.visit(needs_broker=needs_broker) as node:
                 return await question(node)
 
         return self.run(visit())

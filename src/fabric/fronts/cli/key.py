@@ -26,22 +26,28 @@ def new(cli: Invocation) -> None:
         cli.printer.line(text)
 
 
-def reseal(cli: Invocation, dry_run: DryRun = False) -> None:
+def reseal(
+    cli: Invocation,
+    dry_run: DryRun = False,
+    abandon: Annotated[
+        bool, typer.Option("--abandon", help="Finish without a key that is lost for good.")
+    ] = False,
+) -> None:
     """Seal with the current key all that an old one has sealed."""
-    key_id, tally = cli.run(rotation.reseal(cli.settings(), dry_run=dry_run))
-    resealed, unreadable = tally["resealed"], tally["unreadable"]
-    if cli.printer.as_json:
-        cli.printer.json(
-            {"key_id": key_id, "resealed": resealed, "unreadable": unreadable, "dry_run": dry_run}
-        )
-    elif resealed or unreadable:
-        cli.printer.line(
-            f"{'Would move' if dry_run else 'Moved'} {counted(resealed, 'value')} to key {key_id}."
-        )
+    printer = cli.printer
+    done = cli.run(rotation.reseal(cli.settings(), dry_run=dry_run, abandon=abandon))
+    if printer.as_json:
+        printer.json({**done._asdict(), "dry_run": dry_run})
     else:
-        cli.printer.line(f"Everything is sealed with key {key_id}, so `old_keys` may be emptied.")
-    if unreadable:
-        cli.printer.note(
-            f"Error: {counted(unreadable, 'value')} cannot be opened. Add their key to `old_keys`."
+        printer.line(
+            f"{'Would move' if dry_run else 'Moved'} {counted(done.resealed, 'value')} to key {done.key_id}."
         )
+        if done.is_finished:
+            printer.line("No other key is in use, so `old_keys` may be emptied.")
+    if done.stragglers:
+        printer.note(f"Restart these nodes, which still seal with another key: {', '.join(done.stragglers)}.")
+    if done.unreadable:
+        printer.note(f"{counted(done.unreadable, 'value')} cannot be opened, for damage or a missing key.")
+    if not (done.is_finished or dry_run):
+        printer.note("Error: the old keys are still needed. Run this again when that is mended.")
         raise typer.Exit(1)

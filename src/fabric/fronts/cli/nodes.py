@@ -16,7 +16,7 @@ def nodes(cli: Invocation) -> None:
     async def others(node: Node) -> list[Data]:
         return [each for each in actions.nodes(node) if each["id"] != node.id]
 
-    found = cli.ask(others)
+    found = cli.ask(others, needs_broker=True)
     if cli.printer.as_json:
         cli.printer.json(found)
     elif found:

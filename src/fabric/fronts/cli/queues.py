@@ -86,7 +86,7 @@ def prune(
                 )
             return verdicts
 
-    verdicts = cli.ask(remove_unused)
+    verdicts = cli.ask(remove_unused, needs_broker=True)
     if cli.printer.as_json:
         cli.printer.json(verdicts)
         return

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
+import threading
 import typing
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Annotated
@@ -27,6 +29,7 @@ log = logging.getLogger("fabric")
 
 _ROLES = typing.get_args(Role)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 10.0
+_GOODBYE_S = 9.0
 
 
 def run(
@@ -79,6 +82,12 @@ def roles_from(options: list[str] | None) -> list[str] | None:
     return roles or None
 
 
+def _give_up() -> None:
+    """A silent server would make each step of leaving wait for a timeout of its own."""
+    log.warning("Leaving without a goodbye. Other nodes take over when the lease ends.")
+    os._exit(1)
+
+
 class _Service:
     def __init__(self, cli: Invocation, settings: Settings, apps: list[App], lines: LogFormat) -> None:
         self._cli = cli
@@ -94,6 +103,9 @@ class _Service:
             finally:
                 grace_s = self._settings.shutdown_grace
                 log.info("Stopping. Running handlers get %g s; interrupt again to hand back now.", grace_s)
+                last_resort = threading.Timer(grace_s + _GOODBYE_S, _give_up)
+                last_resort.daemon = True
+                last_resort.start()
 
     async def _start(self, stack: AsyncExitStack, monitor: Monitor | None, *, wait: bool) -> Node:
         """With `wait`, an outage leaves the process unready, where an exit would get it restarted."""

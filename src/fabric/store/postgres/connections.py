@@ -61,7 +61,16 @@ class Connections:
         self._closed = False
         if unknown := min(address.options.keys() - _OPTIONS, default=None):
             remedy = suggestion(unknown, _OPTIONS) or f"Its options are {', '.join(_OPTIONS)}."
-            raise ConfigError("The store URL has an unknown option.", remedy=remedy)
+            raise ConfigError(f"The store URL has an unknown option, '{unknown[:40]}'.", remedy=remedy)
+        if address.options.get("sslmode", "prefer") not in (*_ENCRYPTED, "disable", "allow", "prefer"):
+            raise ConfigError(
+                "The store URL's sslmode is not valid.", remedy=f"Use {' or '.join(_ENCRYPTED)}."
+            )
+        for name in ("sslrootcert", "sslcert", "sslkey"):
+            if (path := address.options.get(name)) and not os.access(path, os.R_OK):
+                raise ConfigError(
+                    f"The store URL's {name}, {path}, cannot be read.", remedy="Check the path."
+                )
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
             raise ConfigError("The store URL's schema is not valid.", remedy="Use a-z, 0-9 and '_'.")
 

@@ -45,6 +45,7 @@ STEPS: tuple[Step, ...] = (
             host           text NOT NULL,
             in_touch_since float8 NOT NULL,
             expires_at     float8,
+            key_id         text NOT NULL,
             PRIMARY KEY (namespace, id)
         );
         CREATE INDEX nodes_by_host ON nodes (host);
