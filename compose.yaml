@@ -68,7 +68,7 @@ services:
       <<: *settings
       FABRIC_BROKER__USERNAME: local.worker
       FABRIC_BROKER__PASSWORD: worker
-      FABRIC_KEY: ${FABRIC_KEY:?make one with openssl rand -base64 32}
+      FABRIC_KEY: ${FABRIC_KEY:?set the key that the volumes were made with, or for new ones make it with openssl rand -base64 32}
     # The replicas share the directory's log here, in place of a bucket.
     volumes: ["state:/var/lib/fabric"]
     deploy: {replicas: 2}

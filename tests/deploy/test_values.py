@@ -94,6 +94,12 @@ def test_every_setting_is_either_offered_or_kept_back_on_purpose():
         ("secrets.adminPassword.name", "", "secrets.adminPassword.name"),
         ("secrets.clientPassword.name", "", "secrets.clientPassword.name"),
         ("secrets.storeOwnerPassword.name", "owner", "secrets.storeOwnerUsername.name"),
+        ("defaults.env.COLLECTOR", "http://me:secret@collector", "COLLECTOR"),
+        ("settings.store.url", "postgresql://db/acme?sslmode=prefer", "list 'store'"),
+        ("setup.admin.url", "http://solace:8080", "list 'admin'"),
+        ("workers.words.settings.broker.url", "nats://nats", "list 'broker'"),
+        ("settings.broker.username", "me", "leave settings.broker.username out"),
+        ("defaults.rollingUpdate.maxSurge", 0, "could never roll"),
         ("replicaCount", 3, "replicaCount"),
         ("workers.words.replica", 3, "replica"),
         ("directory.autoscaling", {}, "autoscaling"),
@@ -106,3 +112,20 @@ def test_every_setting_is_either_offered_or_kept_back_on_purpose():
 def test_a_bad_value_is_refused_by_name(path, value, blamed):
     done = helm.template("prod", nested(path, value))
     assert done.returncode and blamed in done.stderr.replace("/", "."), done.stderr
+
+
+@pytest.mark.parametrize("release", ["2030-prod", "acme.prod"])
+def test_a_release_whose_name_no_service_can_have_is_refused(release):
+    assert (
+        "cannot name a Service" in helm.run("template", release, helm.CHART, *helm.values_of("prod")).stderr
+    )
+
+
+def test_a_workers_own_tag_is_not_overruled_by_the_shared_digest():
+    digest = "sha256:" + "a" * 64
+    manifests = helm.render("prod", nested("image.digest", digest), nested("workers.words.image.tag", "2.0"))
+    worker, directory = (
+        helm.pod_of(manifests["Deployment", f"prod-{name}"])["containers"][0]["image"]
+        for name in ("worker-words", "directory")
+    )
+    assert worker.endswith(":2.0") and directory.endswith(digest)

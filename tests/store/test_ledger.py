@@ -10,7 +10,7 @@ import fabric
 from fabric.contracts import pb
 from fabric.contracts.schema import schema_of
 from fabric.runtime import retries
-from fabric.runtime.entity import MESH, EntityKey, Submission
+from fabric.runtime.entity import MESH, Ending, EntityKey, Submission
 from fabric.runtime.ledger import Ledger
 from fabric.runtime.records import PAGE
 from fabric.store.catalog import Catalog, Seen
@@ -115,6 +115,16 @@ async def test_the_backlog_counts_what_has_no_ending(join, store):
     assert backlog == ("echo", *SCHEMA, 2, 1, 1, pytest.approx(30, abs=0.01))
     assert await ledger.ended_among(MESH, ["1", "2", "absent"]) == ["2"]
     assert await ledger.next_wake_in_s() == pytest.approx(30, abs=0.01)
+
+
+async def test_a_dead_letter_is_recent_until_it_ages_or_is_redriven(join, store):
+    ledger, failed = await join(), Ending("failed", "permanent", fabric.ProcessorFailed("No."))
+    await each(record, ledger, range(3))
+    for held in await each(claim, ledger, range(2)):
+        await ledger.fail(held, failed)
+    await ledger.note_redriven(await get(ledger, 0), "new")
+    await store.advance(10)
+    assert (await ledger.dead_letters_within(11), await ledger.dead_letters_within(9)) == ([("echo", 1)], [])
 
 
 async def test_each_schema_that_awaits_a_route_is_found_once(join):

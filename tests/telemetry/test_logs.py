@@ -25,16 +25,18 @@ async def test_in_production_each_line_is_json_names_its_attempt_and_holds_no_pa
     watch, servers
 ):
     node = await watch(FABRIC_LOG__LEVEL="DEBUG", **PRODUCTION).ready()
-    statuses = await run_some(node, ["flaky", "bad", "chatty"])
+    statuses = await run_some(node, ["flaky", "bad", "chatty", "careless"])
     lines = [json.loads(each) for each in node.log.splitlines()]
     for status, words in zip(
-        statuses, ("raised ValueError at", "fabric dead show", "with the key ***"), strict=True
+        statuses[:3], ("raised ValueError at", "fabric dead show", "with the key ***"), strict=True
     ):
         [line] = [each for each in lines if words in each["message"]]
         assert (line["entity_id"], line["trace_id"], line["attempt"]) == (status.id, status.trace_id, 1)
         assert (line["namespace"], line["node"]) == (servers.namespace, "node")
     assert line["logger"] == "shop" and line["exception"].startswith("KeyError\n  at ")
     assert "entity_id" not in lines[-1]
+    escaped = {each["message"][:21] for each in lines if each.get("exception", "").startswith("ValueError")}
+    assert {"Exception in callback", "An exception ended a "} <= escaped
     assert not any(each in node.log for each in ("secret-payload", "hunter2", os.environ["FABRIC_KEY"]))
 
 

@@ -51,6 +51,7 @@ async def test_a_scrape_counts_what_happened_and_has_all_that_dashboard_and_aler
         await until(lambda: node.value("fabric_endings_total", state="rejected"))
 
     await until(lambda: node.value("fabric_backlog", processor="(none)") == 1)
+    await until(lambda: node.value("fabric_recent_dead_letters") == 3)
     expected = [
         ("fabric_endings_total", {"processor": "work", "state": "completed"}, 3),
         ("fabric_endings_total", {"state": "failed"}, 2),
@@ -121,7 +122,7 @@ def test_each_alert_fires_on_its_trouble_and_has_a_remedy():
             f"fabric_paused{one}}}": "1+0x130",
             f"fabric_backlog_oldest_age_seconds{one}}}": "400+60x130",
         },
-        "FabricDeadLetters": {f'fabric_endings_total{one}, state="failed"}}': "0+1x130"},
+        "FabricDeadLetters": {f"fabric_recent_dead_letters{one}}}": "1+0x130"},
         "FabricManyRetries": {
             f"fabric_retries_total{one}}}": "0+3x130",
             f"fabric_run_seconds_count{one}}}": "0+10x130",

@@ -28,6 +28,9 @@ async def test_an_outage_at_the_start_or_later_makes_a_node_unready_and_never_en
         )
         await until(lambda: "Cannot start yet" in node.log)
         assert (node.get("/healthz")[0], node.get("/readyz")[0]) == (200, 503)
+        assert [(it.labels["part"], it.value) for it in node.samples() if it.name == "fabric_ready"] == [
+            ("started", 0)
+        ]
         broker.refusing = False
         await node.ready()
 
@@ -51,7 +54,9 @@ async def test_a_wrong_setting_ends_a_node_that_would_wait_out_an_outage(watch, 
 async def test_a_failing_health_check_makes_a_node_unready(watch):
     node = await watch(FABRIC_HEALTH_INTERVAL="0.05").ready()
     Path("sick").touch()
-    await until(lambda: node.json("/readyz") == {"broker": True, "store": True, "processors": False})
+    await until(
+        lambda: node.json("/readyz") == {"started": True, "broker": True, "store": True, "processors": False}
+    )
     Path("sick").unlink()
     await node.ready()
 
@@ -75,7 +80,7 @@ async def test_work_for_a_processor_that_has_scaled_to_zero_waits_and_shows_as_b
         await node._mesh.ledger._database.write("UPDATE processors SET seen_at = seen_at - 86400", {})
         handles = [await node.submit(Job(text="a")), await node.submit(Job(text="b"), wait=True)]
         await until(lambda: keeper.json("/backlog?processor=work&processor=x") == {"backlog": 2})
-        assert keeper.json("/backlog?processor=x") == {"backlog": 0}
+        assert keeper.get("/backlog?processor=x")[0] == 404
         watch("--role", "worker")
         await asyncio.gather(*(each.result() for each in handles))
         await until(lambda: keeper.json("/backlog") == {"backlog": 0})

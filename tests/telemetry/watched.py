@@ -1,7 +1,9 @@
 """An app for `fabric run`, whose handler does what its job's text says."""
 
+import asyncio
 import logging
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -25,6 +27,11 @@ async def work(job: jobs.Job, ctx: fabric.Context) -> jobs.Done:
             Path("blocking").touch()
             while not Path("released").exists():
                 time.sleep(0.01)
+        case "careless":
+            asyncio.get_running_loop().call_soon(int, job.text)
+            asyncio.create_task(asyncio.to_thread(float, job.text))  # noqa: RUF006
+            (thread := threading.Thread(target=complex, args=(job.text,))).start()
+            await asyncio.to_thread(thread.join)
         case "chatty":
             try:
                 raise KeyError(job.text)

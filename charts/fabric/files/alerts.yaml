@@ -25,8 +25,9 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.processor }} in {{ $labels.mesh }} has been paused for two hours."
+      # From the ledger, since a counter misses what a new pod does before its first scrape.
       - alert: FabricDeadLetters
-        expr: sum by (mesh, processor) (increase(fabric_endings_total{mesh=~".+", state=~"failed|rejected"}[10m])) > 0
+        expr: max by (mesh, processor) (fabric_recent_dead_letters{mesh=~".+"}) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.processor }} in {{ $labels.mesh }} has new dead letters."
@@ -57,7 +58,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} nodes in {{ $labels.mesh }} are unready because of their {{ $labels.part }}."
+          summary: "{{ $value }} nodes in {{ $labels.mesh }} fail the readiness check '{{ $labels.part }}'."
       - alert: FabricDirectoryCannotSave
         expr: sum by (mesh) (increase(fabric_directory_log_writes_total{mesh=~".+", outcome="failed"}[5m])) > 0
         for: 10m

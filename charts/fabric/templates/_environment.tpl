@@ -26,6 +26,7 @@ those of its revision, the setup job needs no other resource, and `kubectl exec 
 {{/* Takes the role, the settings that a container needs, and its references to Secrets by variable. */}}
 {{- define "fabric.env" -}}
 {{- $role := index . 0 }}{{ $settings := index . 1 }}{{ $references := index . 2 -}}
+{{- include "fabric.checkCleartext" $settings -}}
 - name: FABRIC_PROFILE
   value: production
 {{- include "fabric.settings" (list "FABRIC_" $settings) }}
@@ -45,6 +46,7 @@ those of its revision, the setup job needs no other resource, and `kubectl exec 
 {{/* The environment of a running node. Takes the root and the role. */}}
 {{- define "fabric.nodeEnv" -}}
 {{- $root := index . 0 }}{{ $role := index . 1 }}{{ $secrets := $root.Values.secrets -}}
+{{- include "fabric.checkRole" . -}}
 {{- $settings := merge (dict "namespace" $root.Values.namespace) $role.settings -}}
 {{- $password := get $secrets (print $role.login "Password") -}}
 {{- if include "fabric.onSolace" $root -}}

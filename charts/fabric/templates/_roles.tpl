@@ -38,6 +38,8 @@ is an entry here, and its values. Beside those values, a role has `args` for `fa
   "labels" (merge (include "fabric.labels" $root | fromYaml) $own)
 -}}
 {{- $shared := merge (pick $root.Values "image" "settings" | deepCopy) (deepCopy $root.Values.defaults) -}}
+{{- /* A digest beats a tag, so the shared one must not pass to a component that names another image. */ -}}
+{{- if or (dig "image" "tag" "" $values) (dig "image" "repository" "" $values) }}{{ $_ := unset $shared.image "digest" }}{{ end -}}
 {{- mergeOverwrite $shared $values $identity | toJson -}}
 {{- end -}}
 

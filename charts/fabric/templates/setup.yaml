@@ -40,7 +40,8 @@ spec:
       restartPolicy: Never
       containers:
         {{- if $job.migrate }}
-        {{- $settings := pick $job.settings "store" "allow_cleartext" | deepCopy }}
+        {{- /* It has no use for `lease`, but refuses terms on which every pod would fail to start. */}}
+        {{- $settings := pick $job.settings "store" "allow_cleartext" "lease" | deepCopy }}
         {{- $login := dict "FABRIC_STORE__PASSWORD" $secrets.storePassword }}
         {{- if $secrets.storeOwnerPassword.name }}
           {{- $_ := unset $settings.store "username" }}

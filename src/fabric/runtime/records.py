@@ -142,6 +142,15 @@ class Records:
         )
         return [Backlog(*row) for row in rows]
 
+    async def dead_letters_within(self, span_s: float) -> list[tuple[str, int]]:
+        """The count of recent ones that are not redriven, by processor."""
+        return await self._read(
+            """SELECT processor, count(*) FROM entities
+            WHERE namespace = :namespace AND state IN ('failed', 'rejected')
+            AND ended_at > fabric_now() - :span AND redriven_as IS NULL GROUP BY processor""",
+            span=span_s,
+        )
+
     async def due(self) -> list[Entity]:
         return await self._select(f"wake_at <= fabric_now() ORDER BY wake_at LIMIT {PAGE}")
 

@@ -207,6 +207,9 @@ class Worker:
         attended = {job.key for job in self.floor.jobs}
         if unattended := [entity for entity in claimed if entity.key not in attended]:
             returned = await asyncio.gather(*map(mesh.ledger.hand_back, unattended))
-            await mesh.courier.request_again(
-                each for each, ok in zip(unattended, returned, strict=True) if ok
-            )
+            given_up = [each for each, ok in zip(unattended, returned, strict=True) if ok]
+            for each in given_up:
+                log.info(
+                    "Handed back attempt %d of entity %s, with no failure charged.", each.attempt, each.id
+                )
+            await mesh.courier.request_again(given_up)

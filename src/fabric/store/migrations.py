@@ -94,6 +94,7 @@ SQLITE: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX entities_running ON entities (namespace, host) WHERE state = 'running'",
         "CREATE INDEX entities_waking ON entities (namespace, wake_at) WHERE wake_at IS NOT NULL",
         "CREATE INDEX entities_ended ON entities (namespace, ended_at) WHERE ended_at IS NOT NULL",
+        "CREATE INDEX entities_dead ON entities (namespace, ended_at) WHERE state IN ('failed', 'rejected')",
         """CREATE TABLE progress (
             entity  INTEGER NOT NULL REFERENCES entities ON DELETE CASCADE,
             seq     INTEGER NOT NULL,

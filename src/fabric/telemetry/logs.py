@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 import re
+import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 from fabric.base.current import current
 from fabric.base.errors import FabricError
@@ -69,3 +73,15 @@ class LogFormat(logging.Formatter):
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return _LOGIN.sub("***@", text)
+
+
+def log_what_escapes(loop: asyncio.AbstractEventLoop) -> None:
+    """Python's own report of an exception in a task, a thread or a finalizer would quote its text."""
+    log = logging.getLogger("fabric")
+
+    def in_the_loop(_: object, context: dict[str, Any]) -> None:
+        log.error("%s.", context["message"].partition("(")[0].rstrip(". "), exc_info=context.get("exception"))
+
+    loop.set_exception_handler(in_the_loop)
+    threading.excepthook = lambda it: log.error("An exception ended a thread.", exc_info=it.exc_value)
+    sys.unraisablehook = lambda it: log.error("An exception could not be raised.", exc_info=it.exc_value)

@@ -11,6 +11,11 @@ from fabric.runtime.observers import Meter
 
 MAX_PROCESSORS = 200
 
+_GATE_REASONS = ("invalid-entity", "schema-mismatch", "deadline-exceeded")
+_DEAD_LETTER_REASONS = (
+    *("permanent", "attempts-exhausted", "invalid-result", "crashed"),
+    *("invalid-entity", "schema-mismatch", "invalid-envelope", "not-an-envelope", "damaged"),
+)
 _BUCKETS_S = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
 
 
@@ -46,8 +51,11 @@ class PrometheusMeter(Meter):
                 each.labels(namespace, processor)
             for state in TERMINAL:
                 self._endings.labels(namespace, processor, state)
+            for reason in _DEAD_LETTER_REASONS:
+                self._dead_letters.labels(namespace, processor, reason)
         for where in ("submit", "delivery", "result"):
-            self._refusals.labels(namespace, where, "invalid-entity")
+            for reason in _GATE_REASONS:
+                self._refusals.labels(namespace, where, reason)
 
     def label_of(self, processor: str) -> str:
         """Any caller can make up a name, with `to=` and `wait=True`."""

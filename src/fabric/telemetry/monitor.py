@@ -9,7 +9,7 @@ import asyncio
 import json
 import socket
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 from urllib.parse import parse_qs
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from fabric.base.addresses import Host
@@ -65,29 +65,41 @@ class Monitor(Collector):
         self._server.server_close()
 
     def collect(self) -> Iterator[Metric]:
+        ready = GaugeMetricFamily(
+            "fabric_ready", "Whether each part of readiness holds.", labels=("mesh", "part")
+        )
+        for part, holds in self._checks().items():
+            ready.add_metric((self.meter.mesh, part), holds)
+        yield ready
         if readings := self.readings:
             with suppress(TimeoutError):  # The loop is blocked. The counters need none.
                 yield from self._on_the_loop(readings.metrics(self.meter.label_of))
 
+    def _checks(self) -> dict[str, bool]:
+        return {"started": True, **self.readings.checks()} if self.readings else {"started": False}
+
+    def _backlog(self, processors: Sequence[str]) -> Answer:
+        with suppress(Unavailable, TimeoutError):
+            if readings := self.readings:
+                if (demand := self._on_the_loop(readings.demand(processors))) is None:
+                    return _json(HTTPStatus.NOT_FOUND, {"error": "No processor of such a name has run here."})
+                return _json(HTTPStatus.OK, {"backlog": demand})
+        return _json(HTTPStatus.SERVICE_UNAVAILABLE, {"error": "The ledger cannot be read now."})
+
     def _answer(self, target: str) -> Answer:
         path, _, query = target.partition("?")
-        readings = self.readings
         match path:
             case "/healthz":
                 return _json(HTTPStatus.OK, {"alive": True})
             case "/readyz":
-                checks = readings.checks() if readings else {"started": False}
+                checks = self._checks()
                 return _json(
                     HTTPStatus.OK if all(checks.values()) else HTTPStatus.SERVICE_UNAVAILABLE, checks
                 )
             case "/metrics":
                 return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)
             case "/backlog":
-                with suppress(Unavailable, TimeoutError):
-                    if readings:
-                        demand = self._on_the_loop(readings.demand(parse_qs(query).get("processor", ())))
-                        return _json(HTTPStatus.OK, {"backlog": demand})
-                return _json(HTTPStatus.SERVICE_UNAVAILABLE, {"error": "The ledger cannot be read now."})
+                return self._backlog(parse_qs(query).get("processor", ()))
         return _json(HTTPStatus.NOT_FOUND, {"error": "Try /healthz, /readyz, /metrics or /backlog."})
 
     def _on_the_loop(self, work: Coroutine[Any, Any, T]) -> T:

@@ -18,6 +18,7 @@ from fabric.runtime.worker import Worker
 
 _FRESH_S = 2.0
 _LEDGER_S = 3.0
+_RECENT_S = 900
 
 
 @dataclass(slots=True)
@@ -29,6 +30,7 @@ class Readings:
     worker: Worker | None
     log: DirectoryLog | None
     _backlog: list[Backlog] = field(default_factory=list)
+    _dead_letters: list[tuple[str, int]] = field(default_factory=list)
     _paused: set[str] = field(default_factory=set)
     _read_at: float = float("-inf")
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -48,10 +50,15 @@ class Readings:
                 found += self._of_the_ledger(label_of)
         return found
 
-    async def demand(self, processors: Collection[str]) -> int:
-        """The entities that these processors, or all, have yet to finish. More replicas end no pause."""
+    async def demand(self, processors: Collection[str]) -> int | None:
+        """The entities that these processors, or all, have yet to finish. More replicas end no pause.
+
+        None if the mesh knows none of the names.
+        """
         await self._read_ledger()
         accepted = {each[1:3] for each in await self.mesh.catalog.processors() if each.name in processors}
+        if processors and not accepted and not any(each.processor in processors for each in self._backlog):
+            return None
         return sum(
             each.running + (0 if each.processor in self._paused else each.queued + each.retrying)
             for each in self._backlog
@@ -64,13 +71,12 @@ class Readings:
         async with asyncio.timeout(_LEDGER_S), self._reading:
             if self.mesh.clock.monotonic() - self._read_at > _FRESH_S:
                 self._backlog, self._paused = await self.mesh.ledger.backlog(), await self.mesh.pauses.all()
+                self._dead_letters = await self.mesh.ledger.dead_letters_within(_RECENT_S)
                 self._read_at = self.mesh.clock.monotonic()
 
     def _of_this_node(self) -> list[Metric]:
         lanes = self.worker.lanes if self.worker else ()
-        checks = self.checks()
         return [
-            self._gauge("ready", "Whether each part of readiness holds.", "part", checks),
             self._gauge(
                 "slots",
                 "Handlers that may run.",
@@ -111,12 +117,18 @@ class Readings:
             queued[name] += each.queued
             retrying[name] += each.retrying
             ages[name] = max(ages.get(name, 0), each.oldest_age_s or 0)
+        dead = Counter(known)
+        for processor, count in self._dead_letters:
+            dead[label_of(processor)] += count
         paused = known | dict.fromkeys(map(label_of, self._paused), 1)
         return [
             self._gauge("backlog", "Entities that are queued.", "processor", queued),
             self._gauge("backlog_retrying", "Entities that wait for a retry.", "processor", retrying),
             self._gauge(
                 "backlog_oldest_age_seconds", "The age of the oldest that is queued.", "processor", ages
+            ),
+            self._gauge(
+                "recent_dead_letters", "Those of the last 15 minutes, less the redriven.", "processor", dead
             ),
             self._gauge("paused", "Whether an operator has paused it.", "processor", paused),
         ]

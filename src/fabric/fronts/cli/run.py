@@ -20,7 +20,7 @@ from fabric.api.settings import Role, Settings
 from fabric.base.errors import ConfigError, FabricError, Unavailable
 from fabric.fronts.apps import blame, load_apps
 from fabric.fronts.cli.invocation import Interrupted, Invocation
-from fabric.telemetry.logs import LogFormat
+from fabric.telemetry.logs import LogFormat, log_what_escapes
 
 if TYPE_CHECKING:
     from fabric.telemetry.monitor import Monitor
@@ -96,6 +96,7 @@ class _Service:
         self._lines = lines
 
     async def serve(self, *, wait: bool) -> None:
+        log_what_escapes(asyncio.get_running_loop())
         async with monitor_for(self._settings, self._apps) as monitor, AsyncExitStack() as stack:
             self._announce(await self._start(stack, monitor, wait=wait))
             try:

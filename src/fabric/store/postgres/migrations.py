@@ -119,6 +119,7 @@ STEPS: tuple[Step, ...] = (
         CREATE INDEX entities_running ON entities (namespace, host) WHERE state = 'running';
         CREATE INDEX entities_waking ON entities (namespace, wake_at) WHERE wake_at IS NOT NULL;
         CREATE INDEX entities_ended ON entities (namespace, ended_at) WHERE ended_at IS NOT NULL;
+        CREATE INDEX entities_dead ON entities (namespace, ended_at) WHERE state IN ('failed', 'rejected');
         CREATE TABLE progress (
             entity  bigint NOT NULL REFERENCES entities ON DELETE CASCADE,
             seq     bigint NOT NULL,
