@@ -187,7 +187,7 @@ async def test_eight_processes_that_start_at_once_on_an_empty_database_are_one_m
 async def test_work_outlasts_a_store_that_stops_for_two_leases_and_none_starts_twice(fleet, servers):
     replicas = await all_ready(fleet.start("a", SHORT), fleet.start("b", SHORT))
     async with fabric.connect(config=CALLER) as node:
-        handles = await asyncio.gather(*(node.submit(Job(text=f"sleep 0.1 {n}")) for n in range(400)))
+        handles = await asyncio.gather(*(node.submit(Job(text=f"sleep 0.25 {n}")) for n in range(400)))
         await until(lambda: len(fleet.said("start")) > 30)
         await asyncio.to_thread(servers.postgres.stop)
         try:
