@@ -81,6 +81,7 @@ def test_a_second_signal_hands_the_work_back_uncharged(fabric, serve, start, mon
     assert worker.wait() == 0
     status = fabric("status", "held", "--json").json
     assert (status["state"], status["attempt"], status["failures"]) == ("waiting", 1, 0)
+    assert f"charged. [entity {status['id']} attempt 1 trace {status['trace_id']}]" in worker.stderr.read()
 
 
 LIFESPAN = "from shop import app\n@app.lifespan\nasync def pool():\n    raise OSError('no pool')\n    yield\n"

@@ -9,7 +9,7 @@ import pytest
 from fabric.base.addresses import Host, parse_address
 from fabric.base.errors import ConfigError, PolicyDenied, Unavailable
 from fabric.broker.interface import Message
-from fabric.broker.solace import Semp, semp
+from fabric.broker.solace import Semp, provisioning, semp
 from fabric.broker.solace.layout import Item, Layout
 from fabric.broker.solace.provisioning import plan
 from fabric.broker.topics import MAX_NAMESPACE_BYTES, Topics
@@ -64,8 +64,17 @@ class TestSemp:
 
     async def test_a_second_run_reads_every_page_and_changes_nothing(self, solace, namespace, monkeypatch):
         monkeypatch.setattr(semp, "_PAGE", 3)
-        for _ in range(2):  # Creating what exists would be refused.
-            await provision(solace, namespace)
+        await provision(solace, namespace)
+        writes = []
+
+        async def note(*arguments):
+            writes.append(arguments)
+
+        monkeypatch.setattr(provisioning, "apply", note)
+        await provision(solace, namespace)
+        assert writes == []
+        await provision(solace, f"{namespace}-new")
+        assert writes
 
     @pytest.mark.parametrize(
         ("change", "vpn", "kind", "cause"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -14,3 +16,13 @@ class Current(NamedTuple):
 
 
 current: ContextVar[Current | None] = ContextVar("fabric_attempt", default=None)
+
+
+@contextmanager
+def about(attempt: Current) -> Iterator[None]:
+    """For a log line on an attempt that does not run here."""
+    token = current.set(attempt)
+    try:
+        yield
+    finally:
+        current.reset(token)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 
-from fabric.base.current import Current, current
+from fabric.base.current import about
 from fabric.base.errors import AmbiguousRoute
 from fabric.base.tasks import repeat
 from fabric.routing.router import choose
@@ -45,8 +45,8 @@ class Caretaker:
         ending = retries.crashed(entity)
         if not await self._mesh.ledger.take_over(entity, ending):
             return
-        current.set(Current(entity.id, entity.trace_id, entity.attempt, entity.processor))
-        log.info("Took over entity %s, whose node '%s' died or froze.", entity.id, entity.node)
+        with about(entity.latest_attempt):
+            log.info("Took over from the node '%s', which died or froze.", entity.node)
         if ending:
             self._mesh.courier.failure(entity.reply_to, entity.id, ending)
         else:

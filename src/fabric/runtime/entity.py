@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from fabric.base.current import Current
 from fabric.base.errors import FabricError
 from fabric.contracts import pb
 
@@ -75,6 +76,10 @@ class Entity(NamedTuple):
     @property
     def key(self) -> EntityKey:
         return EntityKey(self.owner, self.id)
+
+    @property
+    def latest_attempt(self) -> Current:
+        return Current(self.id, self.trace_id, self.attempt, self.processor)
 
 
 class Claim(NamedTuple):

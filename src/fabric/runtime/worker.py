@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from fabric.base.current import about
 from fabric.base.errors import FabricError
 from fabric.base.tasks import Tasks, repeat
 from fabric.broker.interface import Message
@@ -209,7 +210,6 @@ class Worker:
             returned = await asyncio.gather(*map(mesh.ledger.hand_back, unattended))
             given_up = [each for each, ok in zip(unattended, returned, strict=True) if ok]
             for each in given_up:
-                log.info(
-                    "Handed back attempt %d of entity %s, with no failure charged.", each.attempt, each.id
-                )
+                with about(each.latest_attempt):
+                    log.info("Handed back unfinished, with no failure charged.")
             await mesh.courier.request_again(given_up)
