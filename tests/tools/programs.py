@@ -39,14 +39,14 @@ def saying(script, **terms):
     return program(f"""{TEXT_OF_THE_REQUEST}; {said}; printf '{{"text": "%s."}}' "$said" """, **terms)
 
 
-def serving(mode="off", worker="default", config=None, **programs):
+def serving(mode="off", worker="default", config=None, apps=(), **programs):
     tools = {
         "bubblewrap": mode,
         "worker": worker,
         "scratch": str(Path.cwd() / "scratch"),
         "programs": programs,
     }
-    return fabric.connect(config={"roles": ["tools"], "tools": tools, **(config or {})})
+    return fabric.connect(*apps, config={"roles": ["tools"], "tools": tools, **(config or {})})
 
 
 async def ask(node, text="go", to=None):

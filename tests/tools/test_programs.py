@@ -240,6 +240,20 @@ async def test_the_key_with_which_a_service_is_called_cannot_be_granted():
             pass
 
 
+@confined
+async def test_the_key_that_an_app_gives_a_service_stays_hidden_inside_a_grant():
+    Path("tls").mkdir()
+    Path("tls/client.pem").write_text("public")
+    Path("tls/client.key").write_text("private")
+    app = fabric.App()
+    app.grpc(
+        "quote", "unix:/nowhere", "shop.v1.Prices/Quote", cert="tls/client.pem", cert_key="tls/client.key"
+    )
+    reader = saying(f"cat {Path.cwd()}/tls/*", read=["tls"])
+    async with serving("required", apps=[app], reader=reader) as node:
+        assert await ask(node) == "public"
+
+
 @pytest.mark.parametrize("name", ["key", "entrypoint-key", "link-key"])
 async def test_no_key_of_the_state_folder_can_be_granted(name):
     key = Path(".fabric", name)

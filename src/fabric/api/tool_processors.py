@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -42,7 +42,7 @@ from fabric.api.tool_child import main
 main(*arguments)"""
 
 
-def from_function(declared: Declared, settings: Settings) -> Processor:
+def from_function(declared: Declared, apps: Sequence[App], settings: Settings) -> Processor:
     function, options, module, file = declared
     if getattr(sys.modules.get(function.__module__), function.__name__, None) is not function:
         raise ConfigError(
@@ -56,7 +56,7 @@ def from_function(declared: Declared, settings: Settings) -> Processor:
 
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[FunctionRunner]:
-        async with open_sandbox(plain.name, terms, _site(settings, terms), is_python=True) as sandbox:
+        async with open_sandbox(plain.name, terms, _site(apps, settings, terms), is_python=True) as sandbox:
             places = str(Path.cwd()), str(sandbox.compiled)
             arguments = [module, str(file), function.__name__, *places, terms.memory_mb]
             search_path = [str(Path.cwd() / each) for each in sys.path]
@@ -67,7 +67,7 @@ def from_function(declared: Declared, settings: Settings) -> Processor:
     return _as_tool(replace(plain, lifespan=lifespan), terms, settings)
 
 
-def from_program(name: str, setting: ProgramSetting, settings: Settings) -> Processor:
+def from_program(name: str, setting: ProgramSetting, apps: Sequence[App], settings: Settings) -> Processor:
     accepts = setting.input.load(f"the input of the tool '{name}'")
     returns = setting.output.load(f"the output of the tool '{name}'")
 
@@ -75,7 +75,7 @@ def from_program(name: str, setting: ProgramSetting, settings: Settings) -> Proc
     async def lifespan() -> AsyncIterator[Program]:
         command, files = _located(name, setting, settings)
         terms = setting.model_copy(update={"read": (*files, *setting.read)})
-        async with open_sandbox(name, terms, _site(settings, terms), is_python=False) as sandbox:
+        async with open_sandbox(name, terms, _site(apps, settings, terms), is_python=False) as sandbox:
             yield Program(sandbox, command, returns)
 
     plain = Processor(
@@ -161,19 +161,20 @@ def _check_interpreter(name: str, program: str) -> None:
             )
 
 
-def _site(settings: Settings, terms: Terms) -> Site:
+def _site(apps: Sequence[App], settings: Settings, terms: Terms) -> Site:
     scratch = base_in(settings.tools.scratch)
-    hidden = frozenset(each.resolve() for each in (scratch, *_secrets(settings, terms)) if each)
+    hidden = frozenset(each.resolve() for each in (scratch, *_secrets(apps, settings, terms)) if each)
     return Site(settings.tools.bubblewrap, scratch, hidden)
 
 
-def _secrets(settings: Settings, terms: Terms) -> Iterator[Path | None]:
+def _secrets(apps: Sequence[App], settings: Settings, terms: Terms) -> Iterator[Path | None]:
     state, broker = parts.folder_of(settings), settings.broker
     yield from (state, settings.origin.file)
     yield from (state / name for name in ("key", "entrypoint-key", "link-key", "broker.sock"))
     yield from (broker.cert, broker.cert_key, broker.token_file, broker.credentials_file)
     yield settings.entrypoint.tls_key
-    yield from (each.cert_key for each in (*settings.services.values(), *settings.outside_nodes.values()))
+    for services in (settings.services, settings.outside_nodes, *(app._services for app in apps)):
+        yield from (each.cert_key for each in services.values())
     if store := parts.store_path_of(settings):
         yield from (store.with_name(store.name + end) for end in ("", "-wal", "-shm", "-hosts"))
     if isinstance(blobs := parts.blobs_for(settings), FileBlobs):

@@ -86,6 +86,6 @@ def tools_of(apps: Sequence[App], settings: Settings) -> list[Processor]:
     from fabric.api import tool_processors
 
     return [
-        *(tool_processors.from_function(each, settings) for each in functions),
-        *(tool_processors.from_program(*each, settings) for each in settings.tools.programs.items()),
+        *(tool_processors.from_function(each, apps, settings) for each in functions),
+        *(tool_processors.from_program(*each, apps, settings) for each in settings.tools.programs.items()),
     ]
