@@ -244,9 +244,10 @@ async def test_a_failing_runner_fails_one_item():
             "CancelledError",
             "InvalidEntity",
             "InvalidEntity",
-            "TimeoutError",
+            "DeadlineExceeded",
         )
     ]
+    assert "longer than its timeoutMs" in errors[-1]["text"]
     assert (last["kind"], last["text"]) == ("message", "clerk")
 
 
@@ -339,7 +340,7 @@ async def test_an_event_is_started_again_after_an_outage_and_after_nothing_else(
         for text in ("outage", "group", "late"):
             await node.mesh.publish("t", text=text)
         said = [each["text"].partition(":")[0] for each in await take(outputs, 3)]
-    assert said == ["outage", "ExceptionGroup", "TimeoutError"]
+    assert said == ["outage", "ExceptionGroup", "DeadlineExceeded"]
     assert starts == ["outage"] * 3 + ["group", "late"]
 
 

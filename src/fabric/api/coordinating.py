@@ -15,6 +15,7 @@ from fabric.api.handlers import required_parameters
 from fabric.api.model_actors import ModelActors
 from fabric.api.posting import post_command
 from fabric.api.settings import Settings
+from fabric.base.errors import DeadlineExceeded
 from fabric.coordination.actor_records import ActorRecord
 from fabric.coordination.actors import Runner, Runners
 from fabric.coordination.agents import Agents
@@ -103,7 +104,8 @@ class Coordinating:
         except TimeoutError:
             if running:  # A thread cannot be aborted, and the next item must not overtake it.
                 await asyncio.wait([running])
-            raise
-        if time_limit.expired():  # The runner caught its cancellation.
-            raise TimeoutError
+            if not time_limit.expired():
+                raise
+        if time_limit.expired():  # Even if the runner caught its cancellation.
+            raise DeadlineExceeded(f"The runner took longer than its timeoutMs, {timeout_ms}.")
         return value
