@@ -73,6 +73,16 @@ async def test_a_bad_report_is_refused_to_the_handler(report, fraction, cause):
         assert [each async for each in handle.events()] == []
 
 
+async def test_a_refusal_that_the_handler_lets_through_is_logged_at_the_handlers_own_line(caplog):
+    async def handler(job: Job, ctx: fabric.Context) -> Done:
+        await ctx.progress(Job())
+
+    async with testing.connect(app_of(handler, max_attempts=1)) as node:
+        with pytest.raises(fabric.ProcessorFailed):
+            await node.call(Job(text="a"))
+    assert f"raised InvalidEntity at {__file__}:" in caplog.text
+
+
 async def test_progress_after_an_ending_is_refused():
     started, refusals = asyncio.Event(), []
 

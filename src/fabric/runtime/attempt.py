@@ -247,7 +247,9 @@ def _without_its_text(ending: Ending, error: BaseException) -> str:
     if ending.reason in _CAUSES:
         return _CAUSES[ending.reason]
     places = [
-        f" at {frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)
+        f" at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("fabric.")  # The reader cannot mend those.
     ]
     if elsewhere := getattr(type(error), "raised_at", ""):  # In a tool's own process.
         places.append(f" at {elsewhere}")
