@@ -34,3 +34,10 @@ def test_diff_does_not_share_a_folder_that_holds_one_version(fabric, roots):
 def test_what_diff_cannot_compare_is_not_called_breaking(fabric, arguments):
     done = fabric("schema", "diff", *arguments, status=2)
     assert "nothing was compared" in done.stderr and not done.stdout
+
+
+def test_the_hint_for_an_unknown_type_leaves_out_the_types_that_come_with_the_options(fabric):
+    options = 'import "ai/pipestream/proto/mesh/v1/options.proto";'
+    Path("bill.proto").write_text(f'syntax = "proto3"; package shop.v1; {options} message Bill {{}}')
+    done = fabric("schema", "diff", "bill.proto", "bill.proto", "Nothing", status=2)
+    assert "The types there are: shop.v1.Bill." in done.stderr

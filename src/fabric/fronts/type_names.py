@@ -9,6 +9,7 @@ from fabric.api.node import Node
 from fabric.base.errors import ConfigError, NoProcessor, suggestion
 from fabric.contracts.compiler import compile_file
 from fabric.contracts.descriptors import closure, messages_in
+from fabric.contracts.pb import FILES
 from fabric.contracts.schema import Schema, schema_for
 
 
@@ -25,7 +26,9 @@ def pick(name: str, schemas: Sequence[Schema], where: str) -> Schema:
     names = [each.type_name for each in schemas]
     if full_name := _complete(name, names):
         return schemas[names.index(full_name)]
-    raise ConfigError(f"There is no type '{name}' in {where}.", remedy=_hint(name, names))
+    # A contract that sets an option imports a dozen of our types, which would crowd its own out of the hint.
+    own = [each.type_name for each in schemas if each.descriptor.file.name not in FILES]
+    raise ConfigError(f"There is no type '{name}' in {where}.", remedy=_hint(name, own or names))
 
 
 async def find(node: Node, name: str, to: str | None) -> Schema:
