@@ -6,6 +6,7 @@ import asyncio
 import logging
 import random
 import time
+import sys
 import traceback
 from hashlib import sha256
 from typing import TYPE_CHECKING
@@ -249,7 +250,7 @@ def _without_its_text(ending: Ending, error: BaseException) -> str:
     places = [
         f" at {frame.f_code.co_filename}:{line}"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_globals.get("__name__", "").startswith("fabric.")  # The reader cannot mend those.
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_READERS
     ]
     if elsewhere := getattr(type(error), "raised_at", ""):  # In a tool's own process.
         places.append(f" at {elsewhere}")
@@ -258,6 +259,7 @@ def _without_its_text(ending: Ending, error: BaseException) -> str:
     return f"raised {ending.error.details['exception']}{''.join(places[-1:])}"
 
 
+_NOT_THE_READERS = {"fabric", *sys.stdlib_module_names}
 _CAUSES = {
     "invalid-result": "returned a result that is not valid",
     "invalid-transform": "has a transform whose output is not valid",
