@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import random
-import time
 import sys
+import time
 import traceback
 from hashlib import sha256
 from typing import TYPE_CHECKING
