@@ -22,7 +22,6 @@ from fabric.processors.providers.interface import (
     ProviderFailed,
     Rejected,
     Reply,
-    Usage,
 )
 from fabric.processors.providers.programs import Program, Teller, as_text
 from fabric.processors.providers.settings import ProviderSetting
@@ -142,7 +141,7 @@ class AcpAgent:
 
     async def _prompt(
         self, process: AgentProcess, session: str, text: str, teller: Teller
-    ) -> tuple[str, schema.PromptResponse]:
+    ) -> tuple[Answer, schema.PromptResponse]:
         if session in process.answers:
             raise ProviderFailed(f"{self._program.name} is still in another turn of this session")
         block = schema.TextContentBlock(type="text", text=text)
@@ -162,7 +161,7 @@ class AcpAgent:
                     await teller.text(answer.pieces[told])
                     told += 1
                 elif asking.done():
-                    return "".join(answer.pieces), asking.result()
+                    return answer, asking.result()
                 else:
                     await answer.changed.wait()
         finally:
@@ -170,17 +169,16 @@ class AcpAgent:
             if not asking.done():
                 await _cancel(process, session, asking)
 
-    def _reply(self, text: str, response: schema.PromptResponse, session: str) -> Reply:
-        name, used = self._program.name, response.usage
+    def _reply(self, answer: Answer, response: schema.PromptResponse, session: str) -> Reply:
+        name, text = self._program.name, "".join(answer.pieces)
         if response.stop_reason == "refusal":
             raise Declined(f"{name} refuses to answer")
         if response.stop_reason == "cancelled":
             raise ProviderFailed(f"{name} gave up the turn, perhaps for want of a right. See `permissions`")
         is_truncated = response.stop_reason != "end_turn"
         if not (text.strip() or is_truncated):
-            raise ProviderFailed(f"{name} gave an empty answer")
-        usage = Usage(used.input_tokens, used.output_tokens) if used else None
-        return Reply(text, usage=usage, session=session, is_truncated=is_truncated)
+            raise ProviderFailed(f"{name} gave an empty answer. Its own log may say why")
+        return Reply(text, usage=answer.usage, session=session, is_truncated=is_truncated)
 
 
 async def _cancel(process: AgentProcess, session: str, asking: asyncio.Task[schema.PromptResponse]) -> None:

@@ -14,7 +14,7 @@ from acp.client import ClientSideConnection
 
 from fabric.base.tasks import Tasks
 from fabric.processors.children import Child, read_tail
-from fabric.processors.providers.interface import Json, ProviderFailed, Rejected
+from fabric.processors.providers.interface import Json, ProviderFailed, Rejected, Usage
 from fabric.processors.providers.programs import MAX_STREAM_BYTES, Program, fault_in
 
 T = TypeVar("T")
@@ -40,6 +40,8 @@ class Answer:
     def __init__(self) -> None:
         self.pieces: list[str] = []
         self.chars = 0
+        self.request_id: object = None
+        self.usage: Usage | None = None
         self.changed = asyncio.Event()
 
     def add(self, text: str) -> None:
@@ -160,6 +162,9 @@ class _Wire:
         self._answers = answers
 
     async def send(self, message: Json) -> None:
+        match message:
+            case {"method": "session/prompt", "params": {"sessionId": session}} if session in self._answers:
+                self._answers[session].request_id = message["id"]
         self._child.stdin.write(json.dumps(message).encode() + b"\n")
         await self._child.stdin.drain()
 
@@ -176,6 +181,7 @@ class _Wire:
                 case {"error": error} if not isinstance(error, dict):
                     return {**message, "error": {}}
                 case dict():
+                    self._count(message)
                     return cast(Json, message)
         self.ended.set()
         return None
@@ -189,6 +195,14 @@ class _Wire:
         except ValueError:
             self.ending = f"wrote a message of more than {MAX_STREAM_BYTES >> 20} MiB"
             return b""
+
+    def _count(self, message: object) -> None:
+        """`usage` is no stable part of the protocol, so some releases of the library drop it."""
+        match message:
+            case {"id": asked, "result": {"usage": {"inputTokens": int(read), "outputTokens": int(made)}}}:
+                for answer in self._answers.values():
+                    if answer.request_id == asked:
+                        answer.usage = Usage(max(read, 0), max(made, 0))
 
     def _hear(self, notice: object) -> None:
         match notice:
