@@ -182,6 +182,7 @@ async def test_a_program_serves_as_a_processor_and_repairs_its_reply_in_the_same
         ("Quota exceeded. Check your plan and billing details.", Rejected),
         ("unexpected status 401 Unauthorized: bad key", Rejected),
         ("unexpected status 404 Not Found: no model", Rejected),
+        ("The model `gpt-9` does not exist or you do not have access to it.", Rejected),
         ("Codex ran out of room in the model's context window.", Rejected),
         ("This request has been flagged for possible cybersecurity risk.", Declined),
         ("stream disconnected after 429 bytes", type(None)),

@@ -42,7 +42,7 @@ _FAULTS: tuple[tuple[str, type[ProviderFailed], str], ...] = (
     (r"context.(?:window|length)", Rejected, "says that the conversation is too long for its model"),
     (r"invalid_json_schema", Rejected, "says that its model does not take the reply's schema"),
     (
-        rf"{_STATUS}40[04]\b|invalid_request_error|model_not_found",
+        rf"{_STATUS}40[04]\b|invalid_request_error|model_not_found|model \S+ does not exist",
         Rejected,
         "says that its request was refused. Check `model`",
     ),
