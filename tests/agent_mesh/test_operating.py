@@ -97,6 +97,17 @@ async def test_the_a2a_queue_is_counted_and_goes_with_its_processor_but_an_agent
         assert left == ["agent", "clerk", f"clerk/{found[1].fingerprint[:16]}"]
 
 
+async def test_the_command_needs_no_app_to_run_the_agents_proxies(site):
+    command = site.command("run", agent_mesh={"enabled": True})
+    async with site.meet() as peer, site.connect() as caller, peer.advertising("Agent"):
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as worker:
+            try:
+                await until(lambda: caller.directory.eligible(capability="foreign-agent") or worker.poll())
+                assert worker.poll() is None
+            finally:
+                worker.kill()
+
+
 async def test_a_setting_turns_it_off(site):
     async with site.meet() as peer, site.connect(office.app, agent_mesh={"enabled": False}) as node:
         await peer.advertise("Agent")

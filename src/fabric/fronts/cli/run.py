@@ -65,7 +65,8 @@ def run(
     settings = cli.settings(identity=name, roles=roles_from(role), monitor=monitor)
     if not apps and settings.roles & _RUN_APPS:
         settings = settings.model_copy(update={"roles": settings.roles})  # It is told, though by default.
-        has_guests = ("worker" in settings.roles and has_services((), settings)) or (
+        calls_others = has_services((), settings) or settings.agent_mesh.enabled
+        has_guests = ("worker" in settings.roles and calls_others) or (
             "link" in settings.roles and settings.links.peers
         )
         if not (played_by((), settings) or has_guests):
