@@ -30,7 +30,8 @@ _NAMESPACE_RULES = (
     (r"[*>]", "it must not hold a wildcard, '*' or '>'"),
     (r"\A[/_#]", "it must not start with '/', '_' or '#'"),
     (r"[^A-Za-z0-9._/-]", "it may hold only ASCII letters, digits, '.', '_', '-' and '/'"),
-    (r"//|/\Z", "it must not have an empty level"),
+    (r"//", "it must not have an empty level"),
+    (r"/\Z", "it must not end with '/', which Agent Mesh drops from its own"),
     (r"(\A|/)\.\.?(/|\Z)", "it must not have a level '.' or '..'"),
     (r"(\A|/)(a2a|q)(/|\Z)", "it must not have a level 'a2a' or 'q', which would nest it in another"),
     (
