@@ -173,8 +173,8 @@ def _secrets(apps: Sequence[App], settings: Settings, terms: Terms) -> Iterator[
     yield from (state / name for name in ("key", "entrypoint-key", "link-key", "broker.sock"))
     yield from (broker.cert, broker.cert_key, broker.token_file, broker.credentials_file)
     yield settings.entrypoint.tls_key
-    for services in (settings.services, settings.outside_nodes, *(app._services for app in apps)):
-        yield from (each.cert_key for each in services.values())
+    yield from (each.cert_key for each in (*settings.services.values(), *settings.outside_nodes.values()))
+    yield from (each.cert_key for app in apps for each in app._services.values())
     if store := parts.store_path_of(settings):
         yield from (store.with_name(store.name + end) for end in ("", "-wal", "-shm", "-hosts"))
     if isinstance(blobs := parts.blobs_for(settings), FileBlobs):
