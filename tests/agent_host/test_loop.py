@@ -216,6 +216,12 @@ class TestAWorker:
             await stage.reached("accept")
         assert stage.clock.pauses_s == [90, 2]
 
+    async def test_that_runs_once_says_once_what_to_do_about_a_failed_turn(self, stage):
+        await stage.once(WORKER, Model(works))
+        await stage.offer()
+        with pytest.raises(Unavailable, match=r"bad reply twice\. Run the host again\.$"):
+            await stage.once(WORKER, Model(lambda data: "no JSON"), poll_s=30)
+
     async def test_tries_a_rejected_prompt_without_its_history_and_keeps_that_if_it_is_no_help(self, stage):
         def rejecting(data):
             if fails(model.prompts[-1]):

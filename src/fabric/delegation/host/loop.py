@@ -69,6 +69,8 @@ class AgentHost:
                 try:
                     has_acted = await self._step()
                 except Unavailable as error:
+                    if self._terms.once and error.remedy:
+                        raise
                     outages = outages + 1 if self._place() == place else 1
                     await self._back_off(str(error), outages)
                     continue
