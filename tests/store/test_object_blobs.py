@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import ssl
 import traceback
 import uuid
 from contextlib import asynccontextmanager, closing
@@ -12,6 +13,7 @@ import pytest
 from fabric.base.addresses import parse_address
 from fabric.base.errors import ConfigError, Conflict, PolicyDenied, Unavailable
 from fabric.store.object_blobs import ObjectBlobs
+from tests.nats.identities import Certificate
 from tests.servers.process import free_port
 from tests.servers.relay import Relay
 
@@ -153,6 +155,23 @@ class TestErrors:
     async def test_a_closed_port_is_the_fault_of_the_network(self, s3):
         with pytest.raises(Unavailable, match="cannot be reached, as the connection was refused"):
             await blobs_at(s3.url_of(port=free_port())).get("key")
+
+    async def test_a_private_authority_is_trusted_once_the_remedy_is_followed(self, tmp_path, monkeypatch):
+        authority = Certificate(tmp_path, "authority")
+        own, tls = Certificate(tmp_path, "storage", authority), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(own.cert, own.key)
+
+        async def has_nothing(reader, writer):
+            with closing(writer):
+                await reader.readuntil(b"\r\n\r\n")
+                writer.write(failure(404, b"<Code>NoSuchKey</Code>"))
+
+        async with await asyncio.start_server(has_nothing, "127.0.0.1", ssl=tls) as server:
+            url = f"s3://key:secret@bucket?endpoint=https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            with pytest.raises(Unavailable, match=r"certificate is not trusted\. Set SSL_CERT_FILE"):
+                await blobs_at(url).get("key")
+            monkeypatch.setenv("SSL_CERT_FILE", str(authority.cert))
+            assert await blobs_at(url).get("key") is None
 
     async def test_a_silent_network_ends_the_call(self, s3):
         async with Relay("127.0.0.1", s3.port) as relay:

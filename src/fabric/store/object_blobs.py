@@ -46,7 +46,6 @@ _DENIALS = r"^40[13]|Token|AccessDenied"
 _NETWORK_CAUSES = {
     "connection refused": "the connection was refused",
     "dns error": "its host name is unknown",
-    "invalidcertificate": "its certificate is not trusted",
     "timedout": "it did not answer in time",
 }
 
@@ -72,7 +71,8 @@ class ObjectBlobs:
         except (BaseError, ValueError) as error:
             raise ConfigError(
                 f"obstore does not accept the settings for {self._root} ({type(error).__name__}).",
-                remedy="Check the URL's options, and the provider's variables in the environment.",
+                remedy="Check the URL's options, the provider's variables in the environment, and that "
+                "SSL_CERT_FILE, if it is set, names a PEM file.",
             ) from None
 
     @property
@@ -261,6 +261,11 @@ def _explain(error: Exception, failure: str) -> FabricError:
     if answer:
         return Unavailable(f"{failure}: the service answered {answer}.", remedy="Check its health.")
     text = "timedout" if isinstance(error, TimeoutError) else text.lower()
+    if "invalidcertificate" in text:
+        return Unavailable(
+            f"{failure}: the service's certificate is not trusted.",
+            remedy="Set SSL_CERT_FILE to the authority that signed it, and use a host name that it lists.",
+        )
     cause = next((cause for sign, cause in _NETWORK_CAUSES.items() if sign in text), "the connection failed")
     return Unavailable(
         f"{failure}: the service cannot be reached, as {cause}.", remedy="Check the endpoint and the network."
