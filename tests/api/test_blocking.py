@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -56,3 +58,51 @@ def test_many_threads_can_share_it():
 def test_an_error_at_start_up_reaches_the_caller():
     with pytest.raises(fabric.ConfigError, match="wildcard"), fabric.connect_sync(namespace="a/*"):
         pass
+
+
+def test_green_threads_are_refused(monkeypatch):
+    monkeypatch.setattr(threading, "get_native_id", lambda: 1)  # They all run on one of the system's.
+    with pytest.raises(fabric.ConfigError, match="gevent"), fabric.connect_sync():
+        pass
+
+
+WEB_WORKER = """
+import atexit, contextlib, os, sys
+
+import fabric
+
+app = fabric.App()
+
+
+@app.lifespan
+async def pool():
+    yield
+    print("closed", flush=True)
+
+
+@app.processor
+async def shout(text: str) -> str:
+    return text.upper()
+
+
+held = contextlib.ExitStack()
+node = held.enter_context(fabric.connect_sync(app, state_dir=sys.argv[1]))
+atexit.register(held.close)
+atexit.register(print, "atexit", flush=True)
+if os.fork() == 0:
+    try:
+        node.call("child")
+    except fabric.ConfigError as error:
+        print(error.message, flush=True)
+    sys.exit()
+os.wait()
+print(node.call("parent"), flush=True)
+"""
+
+
+def test_a_node_that_is_kept_refuses_a_forked_child_and_closes_as_its_own_process_exits(tmp_path):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", WEB_WORKER, tmp_path]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=tmp_path)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    in_child = ["The node was opened before this process was forked.", "atexit"]
+    assert ended.stdout.splitlines() == [*in_child, "PARENT", "closed", "atexit"]

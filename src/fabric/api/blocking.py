@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, contextmanager
-from functools import wraps
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from functools import cache, wraps
 from typing import Any, ParamSpec
 
 from fabric.api.connect import connect
@@ -25,6 +26,7 @@ class Blocking:
     def __init__(self, target: object, loop: asyncio.AbstractEventLoop) -> None:
         self._target = target
         self._loop = loop
+        self._pid = os.getpid()
 
     def __repr__(self) -> str:
         return f"Blocking({self._target!r})"
@@ -67,6 +69,12 @@ class Blocking:
             yield item
 
     def _run(self, work: Coroutine[Any, Any, Any]) -> Any:
+        if os.getpid() != self._pid:  # The loop's thread did not come along, so nothing would ever answer.
+            work.close()
+            raise ConfigError(
+                "The node was opened before this process was forked.",
+                remedy="Open one in each process, after the fork.",
+            )
         if self._loop.is_closed():
             work.close()
             raise Unavailable("The node is closed.", remedy="Use it inside its `fabric.connect_sync` block.")
@@ -86,6 +94,34 @@ def _unwrapped(argument: object) -> object:
     return argument._target if isinstance(argument, Blocking) else argument
 
 
+def _require_own_thread(caller: int) -> None:
+    if threading.get_native_id() == caller:
+        raise ConfigError(
+            "A node needs real threads, and this process has green ones, as gevent and eventlet make.",
+            remedy="Use real ones, such as those of `gunicorn --threads`.",
+        )
+
+
+@cache
+def _closed_at_exit() -> set[Callable[[], None]]:
+    """How to close each open node, as a web worker keeps its own until the process ends.
+
+    A node needs thread pools to close, and Python stops those before `atexit`, in a hook of `threading`.
+    Such hooks run last to first, so the pools' module is imported before ours is added.
+    """
+    import concurrent.futures.thread  # noqa: F401
+
+    closers: set[Callable[[], None]] = set()
+
+    def close_all() -> None:
+        for close in closers.copy():
+            close()
+
+    threading._register_atexit(close_all)  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=closers.clear)
+    return closers
+
+
 def _blocking(opener: Callable[P, AbstractAsyncContextManager[Node]]) -> Callable[P, Any]:
     @contextmanager
     def connect_sync(*arguments: P.args, **keywords: P.kwargs) -> Iterator[Blocking]:
@@ -101,19 +137,29 @@ def _blocking(opener: Callable[P, AbstractAsyncContextManager[Node]]) -> Callabl
 
         def main() -> None:
             try:
+                _require_own_thread(caller)
                 asyncio.run(host())
                 closed.set_result(None)
             except BaseException as error:  # noqa: BLE001 (it is raised in the caller's thread)
                 (closed if opened.done() else opened).set_exception(error)
 
+        def close() -> None:
+            with suppress(InvalidStateError):
+                leave.set_result(None)
+            thread.join()
+
         thread = threading.Thread(target=main, name="fabric-node", daemon=True)
+        pid, caller, closers = os.getpid(), threading.get_native_id(), _closed_at_exit()
         thread.start()
+        closers.add(close)
         try:
             yield opened.result()
         finally:
-            leave.set_result(None)
-            thread.join()
-        closed.result()
+            closers.discard(close)
+            if os.getpid() == pid:  # A forked child leaves the node to its parent.
+                close()
+        if closed.done():
+            closed.result()
 
     return connect_sync
 
