@@ -160,7 +160,14 @@ async def test_a_question_is_shown_and_answered_in_the_tokens_name(cli, monkeypa
         monkeypatch.setenv("FABRIC_TOKEN", await served.token("ada", "submit", "mesh-write"))
         await cli("submit", "Text", '"Oslo"', "--id", "trip", "--detach")
         question = await served.node.handle("trip").question(timeout=None)
-        assert f"Which day? [{question.id}]" in (await cli("status", "trip")).stdout
+
+        async def is_waiting():
+            return (await served.node.handle("trip").status()).reason == "children"
+
+        await until(is_waiting)
+        shown = (await cli("status", "trip")).stdout
+        assert f"Which day? [{question.id}]" in shown
+        assert "It waits for an answer, which `fabric answer " in shown
         assert "the token says who" in (await cli("answer", "trip", "x", "--by", "bo", status=2)).stderr
         assert "the token says who" in (await cli("mesh", "publish", "t", "--as", "bo", status=2)).stderr
         for says in ("is answered", "was already answered"):

@@ -117,6 +117,8 @@ def print_status(printer: Printer, data: Data) -> None:
         printer.json(data)
         return
     question = data.get("question")
+    if question and data["reason"] == "children":  # A question is a child, but not to the one who is asked.
+        data = {**data, "detail": f"It waits for an answer, which `fabric answer {data['id']} TEXT` gives."}
     printer.fields(
         {
             **{name: data[name] for name in ("id", "state", "reason", "detail")},
