@@ -2,7 +2,7 @@
 # and its connections are in clear, so its ports are on loopback only.
 #
 #   export FABRIC_KEY=$(openssl rand -base64 32)    # keep it for as long as the volumes
-#   docker compose up --build --detach
+#   docker compose up --build --wait
 #   docker compose exec worker fabric submit Document '{"text": "one two"}'
 #   docker compose exec entrypoint fabric token create me --scope submit    # for 127.0.0.1:8000, and MQTT on 1883
 name: fabric
