@@ -60,8 +60,13 @@ def test_each_task_of_the_board_is_done_once_and_in_order_although_a_worker_is_k
 
 
 def test_the_example_test_passes_with_no_pytest_settings():
-    shutil.copytree(EXAMPLES, "project")
+    shutil.copytree(EXAMPLES, "project", ignore=shutil.ignore_patterns("pytest.ini"))
     assert "1 passed" in run("-m", "pytest", "-q", "project")[-1]
+
+
+def test_it_passes_in_the_clone_too_without_the_plugins_of_our_own_suite():
+    without = ["-pno:xdist", "-pno:timeout", "-pno:cacheprovider"]
+    assert "1 passed" in run("-m", "pytest", "-q", *without, EXAMPLES / "test_long_job.py")[-1]
 
 
 def program_in(page, name):
