@@ -37,3 +37,11 @@ def test_any_text_and_any_detail_can_cross():
 
 def test_long_text_is_cut_and_says_so():
     assert printable("x" * 5000, 3) == "xxx... (5,000 characters in all)"
+
+
+def test_a_message_is_a_whole_sentence_and_leads_to_its_violations_only_in_the_text():
+    error = fabric.InvalidEntity("It is not valid:", violations=[Violation("size", "min", "is too small")])
+    assert error.to_dict()["message"] == "It is not valid."
+    assert (
+        str(from_failure(to_failure(error))) == str(error) == "It is not valid:\n  size: is too small [min]"
+    )

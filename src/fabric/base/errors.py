@@ -37,17 +37,18 @@ class FabricError(Exception):
         details: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(message)
-        self.message = message
+        self.violations = list(violations)
+        # Only `str` puts the violations right after it. Anywhere else it must be a whole sentence.
+        self.message = f"{message[:-1]}." if self.violations and message.endswith(":") else message
         self.remedy = remedy
         self.entity_id = entity_id
-        self.violations = list(violations)
         self.details = details or {}
 
     def __str__(self) -> str:
         if not self.violations:
             return f"{self.message} {self.remedy}".rstrip()
         broken = "".join(f"\n  {violation}" for violation in self.violations)
-        return f"{self.message}{broken}\n{self.remedy}".rstrip()
+        return f"{self.message.removesuffix('.')}:{broken}\n{self.remedy}".rstrip()
 
     def to_dict(self) -> dict[str, Any]:
         """The error as JSON-ready data, without the parts that are empty."""

@@ -29,7 +29,7 @@ def read_requests(text: str, source: str) -> list[Request]:
         requests = list(_requests_in(text))
     except (ValueError, RecursionError) as error:
         refusal = syntax_error(error)
-        refusal.message = f"The JSON in {source} is not valid:"
+        refusal.message = f"The JSON in {source} is not valid."
         raise refusal from None
     if not requests:
         raise InvalidEntity(f"There is no request in {source}.", remedy="Write `{}` for an empty message.")

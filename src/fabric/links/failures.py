@@ -80,7 +80,7 @@ def check_copy(gate: Gate, schema: Schema, value: bytes, what: str) -> None:
     try:
         gate.admit_body(schema, value)
     except InvalidEntity as error:
-        cause = f"Without the fields that may not leave its mesh, this {what} breaks its rules:"
+        cause = f"Without the fields that may not leave its mesh, this {what} breaks its rules."
         refusal = denial(cause, "Let the contract allow those fields to be empty.")
         refusal.violations = error.violations
         raise refusal from None

@@ -83,7 +83,8 @@ def _may_stream(ctx: Context) -> bool:
 
 
 def _never_valid(model: Model, returns: Schema, replies: int, error: InvalidEntity) -> Refused:
-    cause = f"no valid {returns.type_name} in {replies} repl{'y' if replies == 1 else 'ies'}. The last broke:"
+    count = f"{replies} repl{'y' if replies == 1 else 'ies'}"
+    cause = f"no valid {returns.type_name} in {count}. The last broke its contract:"
     ending = bad_output(f"The model of '{model.name}'", "invalid-result", cause, error)
     ending.error.remedy = "Describe the fields in comments, raise `max_repairs`, or use a stronger model."
     return Refused(ending)
