@@ -11,6 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import fabric
+from fabric.api.signing import notary_for
 from fabric.api.sources import load_settings
 from fabric.fronts.entrypoint.door import Door
 from fabric.runtime.callers import Notary
@@ -61,6 +62,17 @@ async def test_a_wider_address_needs_authentication_and_in_production_tls(config
     async with fabric.connect() as node:
         with pytest.raises(fabric.ConfigError, match=says):
             await Door(node, settings).check_exposure(settings.entrypoint.http)
+
+
+@pytest.mark.parametrize("theirs", ["file", "key", "old_keys"])
+@pytest.mark.parametrize("ours", ["key", "old_keys"])
+def test_an_entrypoint_refuses_any_key_that_the_workers_have(tmp_path, theirs, ours):
+    shared = new_key()
+    (tmp_path / "key").write_text(f"{shared if theirs == 'file' else new_key()}\n")
+    given = {"file": {}, "key": {"key": shared}, "old_keys": {"old_keys": [shared]}}
+    settings = load_settings({"state_dir": tmp_path, **given[theirs], "entrypoint": given[ours]})
+    with pytest.raises(fabric.ConfigError, match=f"'entrypoint.{ours}' is a key of the mesh"):
+        notary_for(settings)
 
 
 @everywhere
