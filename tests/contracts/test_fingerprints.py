@@ -149,7 +149,10 @@ class TestWhatCounts:
             ('"ann"', '"bob"', "acme.v1.Doc.part has other options"),
             ("kind = 3", 'kind = 3 [json_name = "type"]', "Doc.kind has the JSON name 'type', not 'kind'"),
             ("KIND_A = 0;", "KIND_A = 0; KIND_B = 1;", "acme.v1.Kind: `KIND_B = 1` was added"),
-            ("Unused", "Idle", "no field differs, but something else in"),
+            ("Unused", "Idle", "was added, and the type acme.v1.Unused in its files was removed"),
+            ("Unused {}", "Unused { bool b = 1; }", "files does (acme.v1.Unused: `bool b = 1` was added)"),
+            ("message Unused {}", "enum Unused { U = 0; }", "acme.v1.Unused in its files was replaced"),
+            ("Unused {}", "Unused {} service S {}", "no field of acme.v1.Doc differs, but a service, an"),
         ],
     )
     def test_a_change_gives_another_fingerprint_and_is_named(self, versions, old, new, difference):
@@ -177,7 +180,7 @@ class TestWhatCounts:
 
     def test_the_name_of_the_file_counts(self, versions):
         [found] = differences(*versions("Doc", "Doc", "renamed.proto"))
-        assert found.startswith("no field differs, but the files")
+        assert found.startswith("no field of acme.v1.Doc differs, but the files")
         assert found.endswith("renamed.proto")
 
     @pytest.mark.parametrize("place", ["file", "message", "field", "options"])

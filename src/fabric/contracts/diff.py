@@ -46,8 +46,10 @@ def compare(old: Schema, new: Schema) -> list[Difference]:
     if sorted(old_files) != sorted(new_files):
         elsewhere = f"the files {', '.join(old_files)} are now {', '.join(new_files)}"
     else:
-        elsewhere = f"something else in {', '.join(new_files)} does"
-    return [Difference(f"no field differs, but {elsewhere}")]
+        elsewhere = ", and ".join(abridged(_Comparison(old, new).neighbours())) or (
+            f"a service, an option or the order of things in {', '.join(new_files)} does"
+        )
+    return [Difference(f"no field of {new.type_name} differs, but {elsewhere}")]
 
 
 def differences(old: Schema, new: Schema) -> list[str]:
@@ -85,6 +87,20 @@ class _Comparison:
         yield from self._results()
         if any(each.full_name == ANY for root, _ in self._pairs for each in (root, *types_within(root))):
             yield from self._packable()
+        yield from self._walk()
+
+    def neighbours(self) -> Iterator[str]:
+        """Changes to the other types of the files. They alter the fingerprint, and break nothing here."""
+        before, after = _all_types_of(self._old), _all_types_of(self._new)
+        for name in sorted({*before, *after}):
+            if type(before.get(name)) is type(after.get(name)):
+                self._visit(before[name], after[name])
+            else:
+                change = "added" if name not in before else "removed" if name not in after else "replaced"
+                yield f"the type {name} in its files was {change}"
+        yield from (f"another type in its files does ({each.text})" for each in self._walk())
+
+    def _walk(self) -> Iterator[Difference]:
         for old, new in self._pairs:
             yield from self._messages(old, new) if isinstance(old, Descriptor) else _enums(old, new)
 
@@ -152,6 +168,13 @@ class _Comparison:
 
 def _types_of(schema: Schema) -> dict[str, Descriptor]:
     return {type.full_name: type for file in closure(schema.descriptor.file) for type in messages_in(file)}
+
+
+def _all_types_of(schema: Schema) -> dict[str, Any]:
+    """Messages and enums."""
+    messages = _types_of(schema)
+    scopes = [*closure(schema.descriptor.file), *messages.values()]
+    return messages | {enum.full_name: enum for each in scopes for enum in each.enum_types_by_name.values()}
 
 
 def _enums(old: Any, new: Any) -> Iterator[Difference]:
