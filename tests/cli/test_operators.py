@@ -68,6 +68,16 @@ def test_the_ledger_can_be_seen_and_a_processor_paused_while_the_broker_is_down(
         fabric("queues", "prune", "sell", status=1)
 
 
+def test_a_command_with_no_store_yet_stays_off_the_broker_where_a_first_node_may_start(fabric, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as broker:
+        monkeypatch.setenv("FABRIC_BROKER__URL", f"nats://127.0.0.1:{broker.getsockname()[1]}")
+        done = fabric("nodes", "--json")
+        assert done.json == [] and "set `store.url`" in done.stderr
+        broker.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            broker.accept()
+
+
 async def test_doctor_notices_a_clock_that_is_off(servers, monkeypatch):
     real = time.time
     monkeypatch.setattr(doctor.time, "time", lambda: real() + 30)

@@ -20,7 +20,7 @@ from fabric.api.app import App
 from fabric.api.assembly import open_node
 from fabric.api.node import Node
 from fabric.api.parts import database_for, folder_of, open_parts, store_path_of
-from fabric.api.settings import Login, Settings
+from fabric.api.settings import Broker, Login, Settings
 from fabric.api.sources import CALLER_TOKEN_VARIABLE, URL_VARIABLE, load_settings
 from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError, FabricError, Unavailable
@@ -140,9 +140,12 @@ class Invocation:
         if not ((path := store_path_of(settings)) and is_absent(path)):
             yield settings
             return
-        self.printer.note(f"Nothing has run here yet: there is no store at {path}.")
+        hint = "" if settings.broker.is_in_memory else " If the mesh runs elsewhere, set `store.url`."
+        self.printer.note(f"Nothing has run here yet: there is no store at {path}.{hint}")
+        # It keeps off a shared broker, where the mesh's first node would take it for a rival store.
+        alone = {"profile": "desktop", "broker": Broker(), "store": Login(), "blobs": Login()}
         with scratch_folder() as scratch:
-            yield settings.model_copy(update={"state_dir": scratch, "store": Login(), "blobs": Login()})
+            yield settings.model_copy(update={"state_dir": scratch, **alone})
 
     @asynccontextmanager
     async def guest(
