@@ -57,6 +57,7 @@ async def test_a_provisioned_worker_that_may_create_no_queue_works_both_ways(sit
             assert said(await peer.first_on(f"{peer.prefix}/client/response/Boss")) == "Yes."
         [warning] = warnings_in(caplog)
         assert "'Other' cannot be called" in warning and "fabric provision" in warning and node.ready
+        assert "Spell out 'Other' in `agent_mesh.agents`" in warning
 
 
 @on_solace

@@ -190,6 +190,12 @@ class Proxies:
             self._proxies[slug] = _Proxy(
                 card, await self._worker.host(self._completed(self._processor(card)))
             )
+        except PolicyDenied as error:
+            remedy = f"Spell out '{card.name}' in `agent_mesh.agents`, so that its queue is provisioned."
+            is_named = card.name in self._settings.agents
+            return self._pass_over(
+                card, str(error) if is_named else f"{error.message} {remedy} {error.remedy}"
+            )
         except FabricError as error:
             return self._pass_over(card, str(error))
         log.info("The agent '%s' takes text as '%s'.", card.name, slug)
