@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from fabric.api.node import Node
 from fabric.api.settings import Settings
 from fabric.base.addresses import Host
-from fabric.base.errors import PolicyDenied
+from fabric.base.errors import PolicyDenied, Unavailable
 from fabric.base.extras import needs_extra
 from fabric.base.tasks import Tasks
 from fabric.broker.interface import Broker, Message
@@ -54,7 +54,8 @@ async def open_entrypoint(
     door, mesh, tasks = Door(node, settings, logins), node._mesh, Tasks()
     for address in wanted.values():
         await door.check_exposure(address)
-    await check_login(mesh.broker, mesh.topics, settings.entrypoint.id)
+    with suppress(Unavailable):  # The node reconnects by itself, as when the desktop's lender has just left.
+        await check_login(mesh.broker, mesh.topics, settings.entrypoint.id)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(tasks.close)
         tasks.spawn(door.notary.announce(mesh.broker, mesh.topics, mesh.clock), "The entrypoint's key")
