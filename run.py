@@ -71,7 +71,7 @@ def install(extra: str) -> None:
     )
     if any(each.exists() for each in (stamp, *wider)) and Path(PYTHON).exists():
         return
-    print(f"Setting up {VENV}. This is needed only once.", file=sys.stderr)
+    print(f"Installing fabric-mesh{extra} into {VENV}. This is needed only once.", file=sys.stderr)
     if not (VENV / "bin" / "pip").exists() or not Path(PYTHON).exists():
         try:
             venv.create(VENV, clear=True, symlinks=True, with_pip=True)
