@@ -27,7 +27,7 @@ from fabric.fronts.cli.invocation import Interrupted, Invocation
 from fabric.fronts.console.terminal import presses_of_enter
 from fabric.fronts.entrypoint.heap import settle_heap
 from fabric.fronts.entrypoint.logins import CODE_S, Logins
-from fabric.fronts.entrypoint.serving import addresses_of, open_entrypoint
+from fabric.fronts.entrypoint.serving import addresses_of, open_entrypoint, require_fronts
 from fabric.telemetry.logs import LogFormat, log_what_escapes
 
 if TYPE_CHECKING:
@@ -131,6 +131,7 @@ def _run(
     )
     try:
         with suppress(Interrupted):
+            require_fronts(settings)
             loaded = load_apps(apps)
             if apps and "worker" not in settings.roles and not played_by(loaded, settings):
                 raise ConfigError(

@@ -11,15 +11,18 @@ from fabric.api.node import Node
 from fabric.api.settings import Settings
 from fabric.base.addresses import Host
 from fabric.base.errors import PolicyDenied, Unavailable
-from fabric.base.extras import needs_extra
+from fabric.base.extras import needs_extra, require_extra
 from fabric.base.tasks import Tasks
 from fabric.broker.interface import Broker, Message
 from fabric.broker.topics import Topics
 from fabric.fronts.entrypoint.door import Door
 from fabric.fronts.entrypoint.logins import Logins
 
-FRONTS = ("http", "grpc", "mqtt")
-"""Each is a setting, an extra, and a package whose `open_front(door, address)` yields where it listens."""
+FRONTS = {"http": "uvicorn", "grpc": "grpc_health", "mqtt": "amqtt"}
+"""Each is a setting, an extra, and a package whose `open_front(door, address)` yields where it listens.
+
+With it goes a library that shows whether the extra is installed.
+"""
 
 _REFUSAL_S = 1.0
 _NO_CARD = b"\xff"
@@ -41,6 +44,12 @@ async def check_login(broker: Broker, topics: Topics, entrypoint: str) -> None:
 def addresses_of(settings: Settings) -> dict[str, Host]:
     wanted = {name: getattr(settings.entrypoint, name) for name in FRONTS if "entrypoint" in settings.roles}
     return {name: address for name, address in wanted.items() if address}
+
+
+def require_fronts(settings: Settings) -> None:
+    """For before the node starts, so that it takes no work only to stop again."""
+    for name in addresses_of(settings):
+        require_extra(name, FRONTS[name])
 
 
 @asynccontextmanager

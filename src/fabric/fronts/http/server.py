@@ -59,13 +59,13 @@ async def open_routes(door: Door) -> AsyncIterator[list[BaseRoute]]:
         if door.settings.console:
             routes += console.routes(door)
         for name in _SHARERS:
-            if find_spec(name) is None:
+            if find_spec(name):
+                sharer = await asyncio.to_thread(importlib.import_module, f"fabric.fronts.{name}")
+                routes += await stack.enter_async_context(sharer.open_routes(door))
+            elif door.logins is None:  # Whoever asked for a console does not miss them.
                 log.warning(
                     "/%s is not served. For that, install fabric-mesh with the extra '%s'.", name, name
                 )
-            else:
-                sharer = await asyncio.to_thread(importlib.import_module, f"fabric.fronts.{name}")
-                routes += await stack.enter_async_context(sharer.open_routes(door))
         yield routes
 
 
