@@ -110,6 +110,7 @@ async def test_they_set_a_link_up_call_over_it_change_a_key_and_revoke_one(opera
     shop.edit("[assess]", "[asess]")
     said = (await shop("link", "check")).stdout
     assert re.search(r"assess +`imports` does not list it\n.* asess +the peer offers nothing of that", said)
+    assert "`takes_passed_on`" in said
     shop.edit("[asess]", "[assess]")
     assert "no node with the role `link`" in (await shop("link", "list")).stdout
     shop.run("--monitor", monitor.port)

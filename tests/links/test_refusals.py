@@ -185,10 +185,19 @@ async def test_a_pinned_fingerprint_is_used_in_both_directions(alpha, beta):
     async def left():
         return (state := (await alpha.node._mesh.links.states()).get("beta")) and state.left
 
+    async def blames_the_pin():
+        return f"pins the peer's trade.v1.Ask to {'0' * 64}" in str(await left())
+
     async with running(alpha) as [here]:
         async with in_place_of(beta, alpha) as stranger:
             stranger.offer(ASK, trade.Answer(), accepts=asks, returns=answers)
             assert "pin the first to the second" in (await until(left))["count"]
+            alpha.peer(beta)["fingerprints"] = {RAW: "0" * 64}
+            alpha.save()
+            await stranger.ending
+        async with in_place_of(beta, alpha) as stranger:
+            stranger.offer(ASK, trade.Answer(), accepts=asks, returns=answers)
+            await until(blames_the_pin)
             alpha.peer(beta)["fingerprints"] = {RAW: schema_of(ASK).fingerprint}
             alpha.save()
             await stranger.ending

@@ -80,7 +80,8 @@ async def reach(terms: Terms, broker: Broker, topics: Topics, clock: Clock) -> R
 
 def _unmet(imports: tuple[str, ...], catalog: pb.LinkCatalog) -> dict[str, str]:
     return {
-        pattern: "the peer offers nothing of that name: it is misspelt, not exported, or not running"
+        pattern: "the peer offers nothing of that name: it is misspelt, not exported, or not running. "
+        "What the peer itself imports also needs `may_pass_on` at its maker, and `takes_passed_on` here"
         for pattern in imports
         if not any(is_listed((pattern,), it.processor, it.accepts.type_name) for it in catalog.offers)
     }

@@ -77,6 +77,12 @@ class Importer:
             schema = load_schema(type_name, catalog.files.get(reference.descriptor_fingerprint, b""))
         except (DecodeError, KeyError, TypeError, ValueError, StopIteration, RecursionError):
             raise ConfigError(f"The peer's descriptors of {type_name} cannot be loaded.") from None
+        if fingerprint not in (schema.fingerprint, reference.descriptor_fingerprint):
+            raise ConfigError(
+                f"`fingerprints` pins the peer's {type_name} to {fingerprint}, "
+                f"but its descriptors have {schema.fingerprint} here.",
+                remedy="Correct the pin, or remove it. It cannot join files that differ.",
+            )
         if schema.fingerprint != fingerprint:
             raise ConfigError(
                 f"The peer gives {type_name} the fingerprint {reference.descriptor_fingerprint}, "
