@@ -335,3 +335,8 @@ class TestTheExample:
     def test_nor_does_the_documentation(self):
         page = (ROOT / "docs/settings.md").read_text()
         assert [name for name in NAMES if not re.search(rf"^\| [^|]*`{name}`", page, re.MULTILINE)] == []
+
+
+def test_a_group_that_is_no_mapping_is_refused_without_naming_a_class():
+    with pytest.raises(fabric.ConfigError, match=r"'lease' .* it must be an object with named fields\."):
+        load_settings({"lease": 5})

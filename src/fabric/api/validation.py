@@ -10,5 +10,7 @@ if TYPE_CHECKING:
 
 def cause_of(fault: ErrorDetails) -> str:
     """It follows "is not valid: ", and holds no value, since a value may be a secret."""
+    if fault["type"] == "model_type":  # pydantic's words name a class of ours.
+        return "it must be an object with named fields"
     cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     return cause.replace("a valid tuple", "a list, as in [a, b]").rstrip(".")
