@@ -36,6 +36,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from fabric.base.errors import FabricError
 from fabric.contracts import pb
@@ -63,22 +64,24 @@ _END = f"state = :state, reason = :reason, failure = :failure, {_LEAVE}"
 _AFTER_DELAY = "CASE WHEN deadline < fabric_now() + :delay THEN deadline ELSE fabric_now() + :delay END"
 _DECIDED = "decided_by = :by, decided_at = fabric_now()"
 
+_frequent = partial(Groupable, stands_alone=True)
+
 _COLUMNS = f"namespace, request, created_at, published_at, {', '.join(Submission._fields)}"
 _VALUES = f":namespace, :request, fabric_now(), fabric_now(), :{', :'.join(Submission._fields)}"
-_RECORD = Groupable(f"""INSERT {ONE_PLAN} INTO entities ({_COLUMNS}, state, wake_at)
+_RECORD = _frequent(f"""INSERT {ONE_PLAN} INTO entities ({_COLUMNS}, state, wake_at)
     VALUES ({_VALUES}, 'queued', :deadline) ON CONFLICT DO NOTHING""")
 _RECORD_ENDED = f"""INSERT INTO entities ({_COLUMNS}, state, reason, failure, ended_at)
     VALUES ({_VALUES}, :state, :reason, :failure, fabric_now()) ON CONFLICT DO NOTHING"""
 _PLACED_COLUMNS = f"{_COLUMNS}, line, priority, root, parent, depth_left, state, reason, wake_at"
 _PLACED_VALUES = f"""{_VALUES}, :line, :priority, :root, :parent, :depth_left, :state, :reason,
     coalesce(fabric_now() + :wake_in, :deadline)"""
-_RECORD_PLACED = Groupable(
+_RECORD_PLACED = _frequent(
     f"INSERT INTO entities ({_PLACED_COLUMNS}) VALUES ({_PLACED_VALUES}) ON CONFLICT DO NOTHING"
 )
-_RECORD_CHILD = Groupable(f"""INSERT INTO entities ({_PLACED_COLUMNS}) SELECT {_PLACED_VALUES}
+_RECORD_CHILD = _frequent(f"""INSERT INTO entities ({_PLACED_COLUMNS}) SELECT {_PLACED_VALUES}
     WHERE EXISTS (SELECT 1 FROM entities WHERE seq = :seq AND {_SAME_ATTEMPT} {LOCKED})
     ON CONFLICT DO NOTHING""")
-_CLAIM = Groupable(f"""UPDATE {ONE_PLAN} entities
+_CLAIM = _frequent(f"""UPDATE {ONE_PLAN} entities
     SET state = 'running', attempt = attempt + 1, max_attempts = :max_attempts, host = :host, node = :node,
         awaits = NULL
     WHERE namespace = :namespace AND owner = :owner AND id = :id AND {_IS_QUEUED}
@@ -87,10 +90,10 @@ _CLAIM = Groupable(f"""UPDATE {ONE_PLAN} entities
     RETURNING {", ".join(Claim._fields[1:-1])},
         fabric_now() - CASE WHEN attempt = 1 THEN created_at ELSE published_at END""")
 _COMPLETED = f"UPDATE {ONE_PLAN} entities SET state = 'completed', result = :result, failure = NULL"
-_COMPLETE_LONE = Groupable(
+_COMPLETE_LONE = _frequent(
     f"{_COMPLETED}, ended_at = fabric_now(), wake_at = NULL WHERE seq = :seq AND {_MAY_FINISH}"
 )
-_COMPLETE = Groupable(
+_COMPLETE = _frequent(
     f"{_COMPLETED}, reason = '', {_LEAVE} WHERE seq = :seq AND {_MAY_FINISH} RETURNING wake_at"
 )
 # An attempt that thaws after a later one was parked must not take that one's wake away.

@@ -48,6 +48,8 @@ class Groupable(NamedTuple):
     sql: str
     key: tuple[str, ...] = ("namespace", "owner", "id")
     """The table's unique columns. Each write has parameters of these names, which say what row it is for."""
+    stands_alone: bool = False
+    """It reads nothing that others of its group write, and no trigger follows it. SQLite groups only such."""
 
 
 class Database(Protocol):

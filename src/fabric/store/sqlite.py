@@ -12,6 +12,8 @@ import os
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from fabric.base.clock import Clock
@@ -19,6 +21,7 @@ from fabric.base.errors import ConfigError, FabricError, Unavailable
 from fabric.base.locks import locked
 from fabric.store.database import Groupable, Parameters, Row, Taken, closed
 from fabric.store.migrations import SQLITE as MIGRATIONS
+from fabric.store.sqlite_runs import LENGTHS, run_together
 from fabric.store.state_folder import disk_error
 
 _MAX_GROUP = 512
@@ -26,7 +29,7 @@ _QUICK_COMMIT_S = 0.001
 _BUSY_TIMEOUT_MS = 10_000
 _OLDEST_SQLITE = (3, 35)
 
-_Write = tuple[str, Parameters, "asyncio.Future[list[Row]]"]
+_Write = tuple[str | Groupable, Parameters, "asyncio.Future[list[Row]]"]
 _Results = list[list[Row] | Exception]
 
 
@@ -97,7 +100,7 @@ class SqliteDatabase:
         if not self._is_open:
             raise closed()
         done: asyncio.Future[list[Row]] = self._loop.create_future()
-        self._pending.append((sql if isinstance(sql, str) else sql.sql, parameters, done))
+        self._pending.append((sql, parameters, done))
         if self._idle.is_set():
             self._idle.clear()
             # Two turns of the loop, so that a finish and the claim that fills its slot share a commit.
@@ -134,14 +137,8 @@ class SqliteDatabase:
         try:
             if not self._begin(may_wait=may_wait):
                 return None
-            for sql, parameters, _ in group:
-                try:
-                    cursor = writer.execute(sql, parameters)
-                    results.append(cursor.fetchall() or [()] * cursor.rowcount)
-                except (sqlite3.Error, ValueError, OverflowError) as error:
-                    if not writer.in_transaction:
-                        raise  # A full disk rolls back the writes before it too.
-                    results.append(error)
+            for statement, run in groupby(group, itemgetter(0)):
+                results += self._run(statement, [parameters for _, parameters, _ in run])
             started_at = time.perf_counter()
             writer.commit()
             # A moving average, in which one checkpoint does not look like a slow disk.
@@ -151,6 +148,25 @@ class SqliteDatabase:
             writer.rollback()
             return [error] * len(group)
         return results
+
+    def _run(self, statement: str | Groupable, writes: list[Parameters]) -> _Results:
+        if isinstance(statement, str):
+            return [self._execute(statement, each) for each in writes]
+        results: _Results = []
+        for length in LENGTHS if statement.stands_alone else ():
+            while len(part := writes[len(results) : len(results) + length]) == length:
+                together = run_together(self._writer, statement, part)
+                results += together or [self._execute(statement.sql, each) for each in part]
+        return results + [self._execute(statement.sql, each) for each in writes[len(results) :]]
+
+    def _execute(self, sql: str, parameters: Parameters) -> list[Row] | Exception:
+        try:
+            cursor = self._writer.execute(sql, parameters)
+            return cursor.fetchall() or [()] * cursor.rowcount
+        except (sqlite3.Error, ValueError, OverflowError) as error:
+            if not self._writer.in_transaction:
+                raise  # A full disk rolls back the writes before it too.
+            return error
 
     def _begin(self, *, may_wait: bool) -> bool:
         try:

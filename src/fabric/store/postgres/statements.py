@@ -8,14 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fabric.store.database import CLAIMED, LAST_EVENT, LAST_EVENT_BYTE, LAST_REVISION, LOCKED, Groupable
+from fabric.store.grammar import INSERT, PARAMETER, UPDATE
 
-_PARAMETER = re.compile(r"(?<![:\w]):([a-z]\w*)")
-_UPDATE = re.compile(r"(UPDATE .*?)\bWHERE\b(.*?)(?:\bRETURNING\b(.*))?", re.DOTALL)
-_INSERT = re.compile(
-    r"(INSERT .*?)\b(?:VALUES \((.*)\)|SELECT (.*?)(\bWHERE\b.*?))\s*(ON CONFLICT DO NOTHING)?"
-    r"(?:\s*\bRETURNING\b(.*))?",
-    re.DOTALL,
-)
 _BY_ID = re.compile(r"\b(seq|id) = given\._\1\b")
 _SPELLINGS = {
     LOCKED: "FOR SHARE",
@@ -35,8 +29,8 @@ class Statement(NamedTuple):
 @lru_cache(maxsize=256)
 def single(sql: str) -> Statement:
     sql = _spelled(sql)
-    names = tuple(dict.fromkeys(_PARAMETER.findall(sql)))
-    numbered = _PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", sql)
+    names = tuple(dict.fromkeys(PARAMETER.findall(sql)))
+    numbered = PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", sql)
     if not sql.startswith("SELECT") and "RETURNING" not in sql:
         numbered += " RETURNING 1"
     return Statement(numbered, names)
@@ -51,13 +45,13 @@ def grouped(statement: Groupable, types: Sequence[str]) -> str:
     arrays = ", ".join(f"${number}::{type}[]" for number, type in enumerate(types, 1))
     columns = ", ".join(f"_{name}" for name in single(statement.sql).names)
     given = f"FROM unnest({arrays}) WITH ORDINALITY AS given ({columns}, _)"
-    sql = _PARAMETER.sub(r"given._\1", _spelled(statement.sql))
-    if update := _UPDATE.fullmatch(sql):
+    sql = PARAMETER.sub(r"given._\1", _spelled(statement.sql))
+    if update := UPDATE.fullmatch(sql):
         changes, condition, returning = update.groups()
         # Given `=`, the plan for a small table may read all of it and match that against the writes.
         condition = _BY_ID.sub(r"\1 = ANY(ARRAY[given._\1])", condition)
         return f"{changes} {given} WHERE {condition} RETURNING given._{f', {returning}' if returning else ''}"
-    insert = _INSERT.fullmatch(sql)
+    insert = INSERT.fullmatch(sql)
     assert insert, f"This statement cannot be grouped: {sql}"
     into, values, selected, condition, on_conflict, returning = insert.groups("")
     rows = f"SELECT {values or selected} {given} {condition} ORDER BY given._"
