@@ -73,7 +73,7 @@ class Answers:
 
     async def _adopt(self) -> None:
         async def adopt(debt: Debt) -> None:
-            if await self._mesh.persist(lambda: self._debts.adopt(debt)):
+            if await self._mesh.persist(self._debts.adopt, debt):
                 self._follow(debt)
 
         room = self._room
@@ -93,7 +93,7 @@ class Answers:
         except Exception as error:  # noqa: BLE001 (the debt is settled here, whatever went wrong)
             answer = wire.failure(debt.request_id, refusal_for(error))
         await self._post.reply(debt.reply_to, answer)
-        await self._mesh.persist(lambda: self._debts.settle(debt))
+        await self._mesh.persist(self._debts.settle, debt)
 
     async def _ended_task(self, debt: Debt) -> Json:
         mesh = self._mesh
@@ -102,13 +102,13 @@ class Answers:
         # A result that is overheard is in the row by then, so the next look finds that ended.
         while not isinstance(ended := await self._outcomes.ending(debt.key), Entity):
             continue
-        return await mesh.persist(lambda: self._views.task(ended))
+        return await mesh.persist(self._views.task, ended)
 
     async def _relay_progress(self, debt: Debt) -> None:
         """From the first report, also for a debt that was adopted. A repeat has the same `messageId`."""
         mesh, post, views = self._mesh, self._post, self._views
-        entity = await mesh.persist(lambda: require(mesh, debt.key))
-        origin = await mesh.persist(lambda: origin_of(mesh, entity))
+        entity = await mesh.persist(require, mesh, debt.key)
+        origin = await mesh.persist(origin_of, mesh, entity)
         post.tell(debt.status_to, wire.success(debt.request_id, views.accepted(entity, origin)))
         async with aclosing(self._outcomes.reports(debt.key, 0)) as reports:
             async for report in reports:

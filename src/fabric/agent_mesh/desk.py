@@ -138,7 +138,7 @@ class Desk:
             return None
         task_id = wire.task_id_in(body)
         entity = await (self._cancel(task_id) if method == wire.CANCEL else self._find(task_id))
-        return await mesh.persist(lambda: self._views.task(entity))
+        return await mesh.persist(self._views.task, entity)
 
     async def _submit(self, body: Json, sender: Sender) -> None:
         mesh, name, schema = self._mesh, self._processor.name, self._processor.accepts
@@ -164,7 +164,7 @@ class Desk:
 
     async def _cancel(self, task_id: str) -> Entity:
         mesh, key = self._mesh, (await self._find(task_id, _OVERTAKING_S)).key
-        await mesh.persist(lambda: verdicts.cancel(mesh, key))
+        await mesh.persist(verdicts.cancel, mesh, key)
         if (entity := await self._find(task_id)).state != "cancelled":
             raise RpcError(Code.TASK_NOT_CANCELABLE, f"The task has already ended as {entity.state}.")
         return entity
@@ -173,7 +173,7 @@ class Desk:
         mesh, key = self._mesh, self._key(task_id)
         if recording := self._recording.get(key):
             await recording.wait()
-        if entity := await mesh.persist(lambda: mesh.ledger.get(key)):
+        if entity := await mesh.persist(mesh.ledger.get, key):
             return entity
         if not pauses_s:
             raise RpcError(Code.TASK_NOT_FOUND, f"'{self._processor.name}' has no task {task_id!r}.")

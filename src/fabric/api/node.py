@@ -138,13 +138,17 @@ class Node:
         """Submit the message, and wait for its result. `timeout` ends only the wait."""
         timeout_s = None if timeout is None else seconds(timeout, "timeout")
         wishes = self._wishes(to, deadline, wait, priority, delay)
-        schema, entity_id = schema_of(request := as_message(message)), _entity_id(id)
+        sent, message = type(message), as_message(message)
+        schema, entity_id = schema_of(message), _entity_id(id)
         reply = self._outcomes.listen(key := EntityKey(self._owner, entity_id))
         try:
             with self._mesh.tracer.submitting("call", schema.type_name, entity_id):
-                is_new = await self._submit(request, schema, entity_id, wishes)
+                draft = await self._submitter.draft(schema.serialize(message), schema, entity_id, wishes)
+                del message  # The wait may be long and the callers many, so none holds on to its request.
+                is_new = await self._submitter.accept(draft)
+                del draft
                 result = await self._outcomes.result(key, timeout_s, schema, reply if is_new else None)
-                return in_kind(message, result)
+                return in_kind(sent, result)
         finally:
             self._outcomes.unlisten(key, reply)
 

@@ -14,6 +14,6 @@ def as_message(value: Any) -> Any:
     return pb.Text(text=value.encode(errors="backslashreplace").decode()) if isinstance(value, str) else value
 
 
-def in_kind(request: object, result: Any) -> Any:
+def in_kind(sent: type, result: Any) -> Any:
     """Whoever sent a `str` gets one, if the result is text."""
-    return result.text if isinstance(request, str) and result.DESCRIPTOR.full_name == TEXT else result
+    return result.text if issubclass(sent, str) and result.DESCRIPTOR.full_name == TEXT else result

@@ -175,15 +175,13 @@ class Attempt:
     async def _know_caller(self) -> None:
         mesh, fingerprint = self.mesh, self.inlet.schema.fingerprint
         try:
-            self.caller = await mesh.persist(
-                lambda: mesh.trust.caller_of(self.claim, self.header, fingerprint)
-            )
+            self.caller = await mesh.persist(mesh.trust.caller_of, self.claim, self.header, fingerprint)
         except PolicyDenied as error:
             raise Refused(Ending("rejected", error.code, error)) from None
 
     async def _defer(self, reason: str, delay_s: float) -> None:
         mesh = self.mesh
-        if await mesh.persist(lambda: mesh.ledger.defer(self.claim, reason, delay_s)):
+        if await mesh.persist(mesh.ledger.defer, self.claim, reason, delay_s):
             mesh.waker.expect(delay_s)
 
     async def _prepare(self, request: Message) -> Message:
@@ -216,13 +214,13 @@ class Attempt:
         if mesh.claim_checks.goes_inline(schema, data):
             body = pb.Body(type_name=schema.type_name, fingerprint=schema.fingerprint, value=data)
         else:
-            body = await mesh.persist(lambda: mesh.claim_checks.deposit_result(claim.tree, schema, data))
+            body = await mesh.persist(mesh.claim_checks.deposit_result, claim.tree, schema, data)
         if inlet.evidence != "none":
             await self._note("ended", outcome="returned", digest=sha256(data).hexdigest())
         if inlet.approves_result:
-            if await mesh.persist(lambda: mesh.ledger.withhold(claim, body)):
+            if await mesh.persist(mesh.ledger.withhold, claim, body):
                 await questions.announce(mesh, claim.tree)
-        elif await mesh.persist(lambda: mesh.ledger.complete(claim, body)):
+        elif await mesh.persist(mesh.ledger.complete, claim, body):
             mesh.courier.result(claim.reply_to, claim.key.id, body)
 
     async def _record_failure(self, ending: Ending, cause: str, not_before_s: float) -> None:
@@ -230,10 +228,10 @@ class Attempt:
         await self._note("ended", outcome=ending.reason, error=error.message)
         if ending.reason == "retry":
             delay_s = max(self.inlet.retries.delay_s(claim.failures + 1, random.random()), not_before_s)
-            if await mesh.persist(lambda: mesh.ledger.retry(claim, error, delay_s)):
+            if await mesh.persist(mesh.ledger.retry, claim, error, delay_s):
                 mesh.waker.expect(delay_s)
                 log.info("'%s' %s. The next attempt is in %.1f s.", claim.processor, cause, delay_s)
-        elif await mesh.persist(lambda: mesh.ledger.fail(claim, ending)):
+        elif await mesh.persist(mesh.ledger.fail, claim, ending):
             mesh.courier.failure(claim.reply_to, claim.key.id, ending)
             log.warning("'%s' %s. See `fabric dead show %s`.", claim.processor, cause, claim.key.id)
 

@@ -75,7 +75,7 @@ class Context:
         progress, is_private = await encode_report(mesh, report, fraction)
         self._reporting = self._reporting or asyncio.Lock()
         async with self._reporting:  # Each takes the number after the last.
-            number = await mesh.persist(lambda: mesh.ledger.report(claim, progress))
+            number = await mesh.persist(mesh.ledger.report, claim, progress)
         if number is None:
             raise self._attempt.lose()
         mesh.courier.progress(claim, number, b"" if is_private else progress)
@@ -100,7 +100,7 @@ class Context:
         [result] = await attempt.scope.run(
             [as_message(message)], rule_for("strict", None, 1), wishes, [key], is_call=True
         )
-        return in_kind(message, result)
+        return in_kind(type(message), result)
 
     async def scatter(
         self,
@@ -131,7 +131,9 @@ class Context:
             rule = rule_for(policy, quorum, len(listed))
         keys = [key and f"{key} #{index}" for index in range(len(listed))]
         results = await attempt.scope.run(listed, rule, wishes, keys, is_call=False) if listed else Results()
-        results[:] = [in_kind(given[at], each) for at, each in zip(results.indexes, results, strict=True)]
+        results[:] = [
+            in_kind(type(given[at]), each) for at, each in zip(results.indexes, results, strict=True)
+        ]
         return results
 
     async def ask(self, question: str, *, key: str | None = None, deadline: Deadline | None = None) -> str:

@@ -85,7 +85,7 @@ class Intake:
         """See that it has a row, or a refusal, and claim nothing."""
         mesh = self._mesh
         try:
-            if self.admit() is None and not await mesh.persist(lambda: mesh.ledger.get(self.key)):
+            if self.admit() is None and not await mesh.persist(mesh.ledger.get, self.key):
                 await mesh.persist(self.redeem)
         except FabricError as error:
             await self.refuse(error)
@@ -104,7 +104,7 @@ class Intake:
         if isinstance(error, ConfigError):  # Such as a key that this node lacks. Another may serve it.
             raise error
         self._mesh.meter.refused("delivery", error.code)
-        await self._mesh.persist(lambda: self._refuse(error))
+        await self._mesh.persist(self._refuse, error)
 
     async def _adopt(self) -> bool:
         """An envelope from a producer with no store gets its row here, on the terms that `submit` sets."""

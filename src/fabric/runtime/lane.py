@@ -218,7 +218,7 @@ class Lane:
         mesh = self.mesh
         message: Message | None = delivery.message
         if IN_LEDGER in delivery.message.properties:
-            message = await mesh.persist(lambda: mesh.courier.fetch(delivery.message))
+            message = await mesh.persist(mesh.courier.fetch, delivery.message)
         if message is None:
             delivery.ack()
             return
@@ -259,7 +259,7 @@ class Lane:
         if (entity := await mesh.persist(intake.queued)) is None:
             return None
         if inlet.approves_departure and entity.decided_by is None:
-            if await mesh.persist(lambda: mesh.ledger.hold(entity, "approval")):
+            if await mesh.persist(mesh.ledger.hold, entity, "approval"):
                 await announce(mesh, entity.tree)
             return None
         job.ticket = self.throttle.ticket(inlet.schema, request)
@@ -272,4 +272,4 @@ class Lane:
     async def _isolate(self, job: Job, claim: Claim) -> bool:
         log.warning("Its process has died %d times, so nothing else starts here until it ends.", claim.deaths)
         await self.floor.clear_for(job)
-        return await self.mesh.persist(lambda: self.mesh.ledger.note_alone(claim))
+        return await self.mesh.persist(self.mesh.ledger.note_alone, claim)

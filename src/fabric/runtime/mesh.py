@@ -6,7 +6,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from fabric.base.clock import Clock
 from fabric.base.errors import Unavailable
@@ -37,6 +37,7 @@ from fabric.store.tokens import Tokens
 log = logging.getLogger("fabric.runtime")
 
 T = TypeVar("T")
+Given = TypeVarTuple("Given")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +75,12 @@ class Mesh:
             return None
         return resolve(wanted, self.processing_profiles, "processing_profiles", schema.type_name)
 
-    async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
-        """Repeat `action` until the store answers, or the node closes."""
+    async def persist(self, action: Callable[[*Given], Awaitable[T]], *given: *Given) -> T:
+        """Repeat `action(*given)` until the store answers, or the node closes."""
         delay_s = 0.0
         while True:
             try:
-                result = await action()
+                result = await action(*given)
             except Unavailable as error:
                 if not self._outage.is_set():
                     self._outage.set()

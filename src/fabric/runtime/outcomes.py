@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Payload
 
+from fabric.base.clock import Timer
 from fabric.base.errors import SchemaMismatch, Unavailable, WaitTimeout
 from fabric.base.tasks import Tasks, repeat
 from fabric.broker.interface import Message, Subscription
@@ -86,22 +87,17 @@ class Outcomes:
         self, key: EntityKey, timeout_s: float | None, near: Schema | None, early: Signal | None = None
     ) -> Payload:
         """`early` has listened since before the entity was recorded, which saves a look at the ledger."""
-        timed_out = False
-
-        def time_out() -> None:
-            nonlocal timed_out
-            timed_out = True
-            self._signal(key.task, None)
-
-        timer = None if timeout_s is None else self._mesh.clock.call_later(timeout_s, time_out)
+        timer, timed_out = (None, _never) if timeout_s is None else self._time_limit(key, timeout_s)
         try:
             body = await early if early and not self._closed else None
             if body is None:
-                ending = await self.ending(key, lambda: timed_out)
-                body = await self.body_of(ending, lambda: timed_out) if isinstance(ending, Entity) else ending
+                ending = await self.ending(key, timed_out)
+                body = await self.body_of(ending, timed_out) if isinstance(ending, Entity) else ending
             if body is None:
                 raise await self._timeout(key, "had no ending")
-            return await self.parse_patiently(body, near, key.owner, lambda: timed_out)
+            if not body.root_id and (schema := self._schemas.get((near, body.type_name, body.fingerprint))):
+                return schema.parse(body.value)
+            return await self.parse_patiently(body, near, key.owner, timed_out)
         finally:
             if timer:
                 timer.cancel()
@@ -223,6 +219,17 @@ class Outcomes:
             raise unknown(self._mesh, ended.id)
         return result
 
+    def _time_limit(self, key: EntityKey, timeout_s: float) -> tuple[Timer, Callable[[], bool]]:
+        """A timer that wakes whoever waits for the entity, and a test of whether it has."""
+        timed_out = False
+
+        def time_out() -> None:
+            nonlocal timed_out
+            timed_out = True
+            self._signal(key.task, None)
+
+        return self._mesh.clock.call_later(timeout_s, time_out), lambda: timed_out
+
     def _own_topics(self, task: str | None) -> tuple[str, str]:
         topics, host = self._mesh.topics, self._mesh.host.id
         return topics.response(host, task), topics.to_agent("response", host, task)
@@ -263,10 +270,12 @@ class Outcomes:
 
     def _on_reply(self, message: Message) -> None:
         if (task := message.topic.rpartition("/")[2]) in self._signals:
-            with suppress(DecodeError):
+            try:
                 outcome = pb.Outcome.FromString(message.payload)
-                # A failure may be about a bad copy of the request, so only the ledger is believed on that.
-                self._signal(task, outcome.result if outcome.HasField("result") else None)
+            except DecodeError:
+                return
+            # A failure may be about a bad copy of the request, so only the ledger is believed on that.
+            self._signal(task, outcome.result if outcome.HasField("result") else None)
 
     def _signal(self, task: str, result: pb.Body | None) -> None:
         for signal in self._signals.get(task, ()):

@@ -33,7 +33,7 @@ async def encode_report(mesh: Mesh, report: Report, fraction: float | None) -> t
         schema = schema_of(report)
         progress.message.CopyFrom(mesh.gate.admit_message(report, schema))
         is_private = schema.is_private
-        await mesh.persist(lambda: mesh.catalog.save_schema(schema))
+        await mesh.persist(mesh.catalog.save_schema, schema)
     elif isinstance(report, Mapping):
         try:
             progress.json = json.dumps(dict(report), allow_nan=False)

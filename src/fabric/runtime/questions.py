@@ -122,7 +122,7 @@ async def answer_to(outcomes: Outcomes, question: Entity) -> str:
 
 async def announce(mesh: Mesh, tree: EntityKey) -> None:
     """Wake those who follow a tree, since what it awaits of a person has changed."""
-    if root := await mesh.persist(lambda: mesh.ledger.get(tree)):
+    if root := await mesh.persist(mesh.ledger.get, tree):
         mesh.courier.attention(root)
 
 

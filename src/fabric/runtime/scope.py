@@ -125,7 +125,7 @@ class Scope:
                     *(mesh.ledger.note_awaited(claim, each) for each in sorted(parking.awaited))
                 )
             )
-            await mesh.persist(lambda: mesh.ledger.park(claim, parking.patience))
+            await mesh.persist(mesh.ledger.park, claim, parking.patience)
 
     async def _abandon(self, *, only_questions: bool = False) -> None:
         """Cancel the children of calls that were cancelled. One may hold the slot that their parent needs."""
@@ -204,7 +204,7 @@ class Scope:
     async def _note_children(self) -> None:
         attempt, mesh = self._attempt, self._mesh
         attempt.claim = attempt.claim._replace(has_children=1)
-        if not await mesh.persist(lambda: mesh.ledger.note_children(attempt.claim)):
+        if not await mesh.persist(mesh.ledger.note_children, attempt.claim):
             raise attempt.unwind()
         self._is_noted = True
 
@@ -231,7 +231,7 @@ class Scope:
         depth = attempt.header.scope_depth
         room = bounds.room_below(mesh.scopes, attempt.inlet.schemas, row, depth)
         if room.levels < 1:
-            raise bounds.too_deep(await mesh.persist(lambda: mesh.ledger.ancestors(row)), room, depth)
+            raise bounds.too_deep(await mesh.persist(mesh.ledger.ancestors, row), room, depth)
         if (
             count := len(self._counted) + sum(it.id not in self._counted for it in new.values())
         ) > room.children:
@@ -260,7 +260,7 @@ class Scope:
             if index % 256 == 255:
                 await asyncio.sleep(0)
         if lines := {each.placing.line for each in drafts.values() if each.placing and each.placing.line}:
-            bounds.check_lines(await mesh.persist(lambda: mesh.ledger.ancestors(row)), lines)
+            bounds.check_lines(await mesh.persist(mesh.ledger.ancestors, row), lines)
         return drafts
 
     async def _record(self, drafts: dict[int, Draft], gathering: Gathering) -> None:
@@ -273,7 +273,7 @@ class Scope:
                 lambda: attempt.submitter.record(draft, attempt.claim, deposited=True)
             )
             # An answer that was lost, and a claim that is, look alike. Only the row tells them apart.
-            if not is_new and not await mesh.persist(lambda: mesh.ledger.get(draft.key)):
+            if not is_new and not await mesh.persist(mesh.ledger.get, draft.key):
                 raise attempt.unwind()
             gathering.follow(index, draft.submission.id, early=signal if is_new else None)
 
@@ -283,7 +283,7 @@ class Scope:
         attempt = self._attempt
         body: pb.Body = await gathering.body(index)
         owner = attempt.claim.key.owner
-        message = await self._mesh.persist(lambda: attempt.outcomes.parse(body, near, owner))
+        message = await self._mesh.persist(attempt.outcomes.parse, body, near, owner)
         try:
             return await attempt.inlet.release_result(message)
         except PolicyDenied as refusal:

@@ -103,7 +103,7 @@ class Throttle:
     async def admit(self, ticket: Ticket, entity: Entity) -> bool:
         """True once it may start. Otherwise it is left waiting in the ledger."""
         mesh = self._mesh
-        if (barrier := await mesh.persist(lambda: self._barrier(ticket, entity))) is None:
+        if (barrier := await mesh.persist(self._barrier, ticket, entity)) is None:
             return True
         await mesh.persist(lambda: mesh.ledger.hold(entity, "limit", ticket.queue + barrier))
         for name in ticket.names:
@@ -117,7 +117,7 @@ class Throttle:
 
     async def give_back(self, ticket: Ticket) -> None:
         if ticket.may_hold:
-            await self._mesh.persist(lambda: self._mesh.permits.give_back(ticket.holder))
+            await self._mesh.persist(self._mesh.permits.give_back, ticket.holder)
             ticket.may_hold = False
             for name in ticket.names:
                 if returners := self._resuming.get(name):
@@ -153,9 +153,9 @@ class Throttle:
     async def _take_all_or_none(self, ticket: Ticket) -> str | None:
         """A parent must not sit on one place while it waits for another."""
         mesh = self._mesh
-        barrier = await mesh.persist(lambda: self._take_places(ticket))
+        barrier = await mesh.persist(self._take_places, ticket)
         if barrier and barrier != ticket.names[0]:
-            await mesh.persist(lambda: mesh.permits.give_back(ticket.holder))
+            await mesh.persist(mesh.permits.give_back, ticket.holder)
         return barrier
 
     async def _barrier(self, ticket: Ticket, entity: Entity) -> str | None:

@@ -103,7 +103,7 @@ class ToolQueue:
     async def _record(self, route: tuple[str, ...], message: Message) -> None:
         mesh, name = self._mesh, route[0]
         inlet = self._inlets.get(route) or self._stand_ins.get(route)
-        if inlet := inlet or await mesh.persist(lambda: self._stand_in(route)):
+        if inlet := inlet or await mesh.persist(self._stand_in, route):
             await Intake(mesh, inlet, message).record()
             return
         own = self._lanes.get(name)
