@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import resource
+import gc
 import sys
+import time
 
 from benchmarks.fleets.fleet import PROCESSORS, REPLICAS
 from benchmarks.fleets.story import exponent, measure, too_steep
+from benchmarks.harness.memory import peak_mib
 from benchmarks.harness.running import begin, positive
 
 
@@ -23,7 +25,11 @@ def main() -> int:
     if len(sizes) < 2 or any(size % REPLICAS for size in sizes):
         parser.error(f"--nodes takes two sizes or more, each a multiple of {REPLICAS}")
     begin()
-    runs = {size: asyncio.run(measure(size)) for size in sizes}
+    runs, empty_mib = {}, peak_mib()
+    for size in sizes:  # They rise, so each sets a new peak.
+        runs[size] = asyncio.run(measure(size))
+        runs[size]["all phases", "KiB resident, for all nodes"] = round((peak_mib() - empty_mib) * 1024)
+        gc.collect()
     steep, last_phase = too_steep(runs), ""
     print(f"{f'Nodes, with {PROCESSORS} processors each':<42}", *(f"{it:>13,}" for it in sizes), " growth")
     for each in runs[sizes[-1]]:
@@ -32,9 +38,7 @@ def main() -> int:
             print(f"\n{(last_phase := phase).capitalize()}")
         counts = (f"{runs[size][each]:>13,}" for size in sizes)
         print(f"  {name:<40}", *counts, f"{exponent(each, runs):>7.2f}", "TOO STEEP" * (each in steep))
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"\nAll nodes together took {usage.ru_utime:.0f} s of CPU, and at most {peak_mib:,.0f} MiB.")
+    print(f"\nAll nodes together took {time.process_time():.0f} s of CPU.")
     return 1 if steep else 0
 
 

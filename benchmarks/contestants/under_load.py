@@ -3,13 +3,12 @@
 import asyncio
 import json
 import os
-import resource
-import sys
 import time
 
 import fabric
 from benchmarks import job
 from benchmarks.contestants.on_fabric import bench
+from benchmarks.harness.memory import peak_mib
 
 load = json.loads(os.environ["BENCH_LOAD"])
 app = fabric.App()
@@ -43,10 +42,7 @@ async def main() -> None:
         may_run.set()
         await all_ran.wait()
         seconds = time.perf_counter() - started_at
-    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
-    print(json.dumps({"seconds": seconds, "call_us": seconds * 1e6 / load["calls"], "peak_mib": peak_mib}))
+    print(json.dumps({"seconds": seconds, "call_us": seconds * 1e6 / load["calls"], "peak_mib": peak_mib()}))
 
 
 asyncio.run(main())
