@@ -337,6 +337,6 @@ class TestTheExample:
         assert [name for name in NAMES if not re.search(rf"^\| [^|]*`{name}`", page, re.MULTILINE)] == []
 
 
-def test_a_group_that_is_no_mapping_is_refused_without_naming_a_class():
-    with pytest.raises(fabric.ConfigError, match=r"'lease' .* it must be an object with named fields\."):
-        load_settings({"lease": 5})
+def test_an_item_that_is_no_mapping_is_refused_without_naming_a_class():
+    with pytest.raises(fabric.ConfigError, match=r"it must be an object with named fields\."):
+        load_settings({"entrypoint": {"issuers": [5]}})

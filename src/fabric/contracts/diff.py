@@ -173,7 +173,7 @@ def _types_of(schema: Schema) -> dict[str, Descriptor]:
 def _all_types_of(schema: Schema) -> dict[str, Any]:
     """Messages and enums."""
     messages = _types_of(schema)
-    scopes = [*closure(schema.descriptor.file), *messages.values()]
+    scopes: list[Any] = [*closure(schema.descriptor.file), *messages.values()]
     return messages | {enum.full_name: enum for each in scopes for enum in each.enum_types_by_name.values()}
 
 
