@@ -11,6 +11,10 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
+import fabric
+from fabric.contracts import pb
+from fabric.directory.consumer import Consumer
+from fabric.fronts.catalog.directory_client import DirectoryClient
 from tests.fronts.serving import serve
 from tests.servers.mesh import everywhere
 from tests.waiting import until
@@ -207,3 +211,20 @@ async def test_on_a_real_broker_an_entrypoint_says_why_nobody_keeps_the_director
         assert "FABRIC_ROLES=entrypoint,directory" in refusal["remedy"]
         async with serve():
             assert (await publisher.cycle())[0] == REGISTERED
+
+
+async def test_a_request_waits_for_a_first_holder_of_the_role_that_is_not_yet_listening(monkeypatch):
+    may_listen, sent, run = asyncio.Event(), [], Consumer.run
+
+    async def run_late(consumer):
+        await may_listen.wait()
+        await run(consumer)
+
+    monkeypatch.setattr(Consumer, "run", run_late)
+    async with fabric.connect(fabric.App()) as node:
+        mesh = node._mesh
+        await mesh.broker.subscribe(mesh.topics.any_directory_request(), sent.append)
+        asking = asyncio.create_task(DirectoryClient(mesh, "default").ask(pb.DirectoryRequest(sweep={})))
+        await until(lambda: sent)
+        may_listen.set()
+        assert (await asking).HasField("sweep")

@@ -134,6 +134,7 @@ class _Assembly:
         await self._meet_the_others(mesh, view)
         if keeps_directory:
             consumer = Consumer(log, parts.broker, topics, parts.clock)
+            await consumer.declare_queue()
             self._tasks().spawn(
                 play(mesh, f"directory/{settings.cluster.id}", consumer.run), "The directory role"
             )

@@ -48,6 +48,11 @@ class Consumer:
         self._turn: _Turn | None = None
         broker.on_reconnect(lambda: self._turn.rejoin() if self._turn else None)
 
+    async def declare_queue(self) -> None:
+        """For before the role is sought: a client sends once it is held, and with no queue that is lost."""
+        with suppress(FabricError):  # `run` meets the same fault, and reports it.
+            await self._broker.declare(self._topics.directory_requests(self._log.cluster.cluster_id))
+
     async def run(self) -> None:
         """Serve until cancelled, then save what was heard. Raises `ConfigError` if the log is unusable."""
         saved = await _once_available(self._clock, self._log.load)
