@@ -58,7 +58,9 @@ async def test_loopback_is_open_until_the_first_token_and_stays_shut_after_the_l
     [({}, "nothing would authenticate"), ({"profile": "production"}, "tokens in clear")],
 )
 async def test_a_wider_address_needs_authentication_and_in_production_tls(config, says):
-    settings = load_settings({**config, "entrypoint": {"http": "0.0.0.0:0", "key": new_key()}})
+    settings = load_settings(
+        {**config, "key": new_key(), "entrypoint": {"http": "0.0.0.0:0", "key": new_key()}}
+    )
     async with fabric.connect() as node:
         with pytest.raises(fabric.ConfigError, match=says):
             await Door(node, settings).check_exposure(settings.entrypoint.http)
