@@ -86,7 +86,7 @@ def drive_blocking(submit: Callable[[int], T], collect: Callable[[int, T], None]
 
 def _report(single_s: list[float], loaded_s: list[float], elapsed_s: float) -> int:
     calls = 1 + len(single_s) + len(loaded_s)
-    figures = {"calls": calls, "calls_per_s": len(loaded_s) / elapsed_s}
+    figures = {"calls": calls, "calls_per_s": len(loaded_s) / elapsed_s, "loaded_at": time.time() - elapsed_s}
     for prefix, latencies_s in (("", single_s), ("loaded_", loaded_s)):
         cuts = statistics.quantiles(latencies_s, n=100, method="inclusive")
         figures |= {f"{prefix}p50_ms": cuts[49] * 1e3, f"{prefix}p99_ms": cuts[98] * 1e3}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from functools import partial
 
+from benchmarks.harness.cpu import PARTS, with_cpu
 from benchmarks.harness.mesh import Mesh
 from benchmarks.harness.peers import peers_python
 from benchmarks.harness.processes import Program
@@ -29,6 +30,14 @@ def run_peer(module: str, kind: type[NatsServer | RedisServer], python: str, sec
             return program.call(seconds)
 
 
+def print_cpu(medians: dict[str, Figures]) -> None:
+    print(f"{'CPU, us a call':14}", *(f"{each:>11}" for each in (*PARTS, "In all")))
+    for name, figures in medians.items():
+        parts_us = [figures[each] for each in PARTS]
+        print(f"{name:14}", *(f"{each:11.0f}" for each in (*parts_us, sum(parts_us))))
+    print()
+
+
 def main() -> int:
     options = race_parser(__doc__).parse_args()
     begin()
@@ -39,7 +48,10 @@ def main() -> int:
         "Dramatiq": partial(run_peer, "on_dramatiq", RedisServer, peers),
         "Celery": partial(run_peer, "on_celery", RedisServer, peers),
     }
-    ours, faststream, dramatiq, _ = race(contestants, options.passes, options.seconds).values()
+    sampled = {name: partial(with_cpu, run) for name, run in contestants.items()}
+    medians = race(sampled, options.passes, options.seconds)
+    print_cpu(medians)
+    ours, faststream, dramatiq, _ = medians.values()
     rate, single_ms = ours["calls_per_s"], ours["p50_ms"]
     return judge(
         [
