@@ -106,3 +106,33 @@ def test_a_node_that_is_kept_refuses_a_forked_child_and_closes_as_its_own_proces
     assert (ended.returncode, ended.stderr) == (0, "")
     in_child = ["The node was opened before this process was forked.", "atexit"]
     assert ended.stdout.splitlines() == [*in_child, "PARENT", "closed", "atexit"]
+
+
+FORKING_PARENT = """
+import os
+import fabric
+
+def open_in_a_child(state_dir):
+    if os.fork() == 0:
+        try:
+            with fabric.connect_sync(state_dir=state_dir):
+                print("opened", flush=True)
+        except fabric.ConfigError as error:
+            print(error.message, flush=True)
+        os._exit(0)
+    os.wait()
+
+with fabric.connect_sync(state_dir="state"):
+    open_in_a_child(os.path.abspath("state"))
+    open_in_a_child("other")
+open_in_a_child("state")
+"""
+
+
+def test_a_child_is_refused_only_the_store_that_was_open_at_its_fork(tmp_path):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKING_PARENT]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=tmp_path)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    same_store, *others = ended.stdout.splitlines()
+    assert "was open when this process was forked" in same_store
+    assert others == ["opened", "opened"]

@@ -73,7 +73,7 @@ class Blocking:
             work.close()
             raise ConfigError(
                 "The node was opened before this process was forked.",
-                remedy="Open one in each process, after the fork.",
+                remedy="Open one in each process after the fork, and none before it.",
             )
         if self._loop.is_closed():
             work.close()

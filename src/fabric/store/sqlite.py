@@ -32,6 +32,9 @@ _OLDEST_SQLITE = (3, 35)
 _Write = tuple[str | Groupable, Parameters, "asyncio.Future[list[Row]]"]
 _Results = list[list[Row] | Exception]
 
+_openers: dict[SqliteDatabase, tuple[str, int]] = {}
+"""The file of each open store, and the process that opened it."""
+
 
 class SqliteDatabase:
     """The file at `path`, or a store in memory if that is None."""
@@ -57,6 +60,8 @@ class SqliteDatabase:
                 remedy="Use a newer build of Python.",
             )
         self._loop = asyncio.get_running_loop()
+        if self._path:
+            _openers[self] = (_uninherited(self._path), os.getpid())
         try:
             if self.lock_folder is None or self._is_sibling:
                 self._connect()
@@ -80,6 +85,7 @@ class SqliteDatabase:
         self._thread.shutdown()
         while self._connections:
             self._connections.pop().close()
+        _openers.pop(self, None)
 
     def sibling(self) -> SqliteDatabase | None:
         if self._path is None:
@@ -236,6 +242,21 @@ class SqliteDatabase:
             return error
         kind, cause, remedy = _FAULTS[code]
         return kind(f"The store {self.location} cannot be used: {cause} ({error}).", remedy=remedy)
+
+
+def _uninherited(path: Path) -> str:
+    """The file's real name, unless this process is a fork of one that had it open.
+
+    A fork inherits SQLite's memory of its locks and not the locks, so it would take none. The parent would
+    then delete the write-ahead log as it closes, and with it all that the child commits.
+    """
+    file = os.path.realpath(path)
+    if any(opened == file and pid != os.getpid() for opened, pid in _openers.copy().values()):
+        raise ConfigError(
+            f"The store {file} was open when this process was forked, so SQLite cannot lock it here.",
+            remedy="Fork while no node is open, or use multiprocessing's start method `spawn`.",
+        )
+    return file
 
 
 _MAKE_WRITABLE = "Make it writable, or set FABRIC_STATE_DIR to a folder that is."
