@@ -11,7 +11,8 @@ python3 run.py fuzz [TARGET] [--seconds N]
 python3 run.py simulate [ARGS] run the mesh under simulated faults, seed by seed
 python3 run.py bench [NAME] [ARGS]
                                run a benchmark: desktop (the default), production, ledger, scatter, soak,
-                               solace, coordination, entrypoints, links, console, fleet, tenfold or costs
+                               solace, coordination, entrypoints, links, console, fleet, tenfold, limits
+                               or costs
 """
 
 from __future__ import annotations
@@ -48,6 +49,7 @@ TASKS = {
     "simulate": ("", ["-m simulator"]),
     "bench desktop": ("", ["-m benchmarks.desktop"]),
     "bench tenfold": ("", ["-m benchmarks.tenfold"]),
+    "bench limits": ("", ["-m benchmarks.limits"]),
     "bench costs": ("", ["-m benchmarks.costs"]),
     # These start the tests' servers.
     "bench production": ("[test]", ["-m benchmarks.production"]),
