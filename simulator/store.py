@@ -79,6 +79,11 @@ class Server:
             self._note(kind, values, by)
         return rows
 
+    def permits_held(self) -> list[str]:
+        """The names of the limits in which a host that is not buried has a place."""
+        sql = "SELECT name FROM permits JOIN nodes USING (namespace, host) WHERE expires_at IS NOT NULL"
+        return sorted(name for (name,) in self._sqlite.execute(sql))
+
     def _note(self, kind: str, values: list[Any], by: str) -> None:
         if kind == "row":
             row = Row(*values)

@@ -15,7 +15,8 @@ class Entities(Jobs):
     async def unsettled(self) -> list[str]:
         never = {each.key for each in self.stage.history.facts(Asked) if not each.may_run}
         rows = self.servers.store.rows.values()
-        return [f"{it.key} is {it.state} {it.reason}" for it in rows if not (it.has_ended or it.key in never)]
+        left = [f"{it.key} is {it.state} {it.reason}" for it in rows if not (it.has_ended or it.key in never)]
+        return left or [f"A place in '{name}' is still taken." for name in self.servers.store.permits_held()]
 
     async def audit(self, node: fabric.Node) -> None:
         for key, row in list(self.servers.store.rows.items()):

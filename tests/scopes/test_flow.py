@@ -122,6 +122,45 @@ class TestRoutingKeys:
 
 
 class TestLimits:
+    async def test_a_place_that_the_store_grants_after_it_was_given_back_is_freed_and_no_other(self):
+        shop, clock = Shop(limits=fabric.Limit(concurrency=2)), testing.FakeClock()
+        async with testing.connect(shop.app, clock=clock) as node:
+            await node.submit(Part(text="await ever"))
+            await until(lambda: shop.starts)
+            permits, name = node._mesh.permits, "part concurrency: *"
+            [(place, holder)] = (await permits.holders(name)).items()
+            late = "INSERT INTO permits VALUES (:namespace, :name, :place, :host, 'long gone')"
+            await permits._write(late, name=name, place=1 - place)
+            second = await node.submit(Part(text="second"))
+            await until(lambda: eq(why(second), ("waiting", "limit")))
+            for _ in range(32):
+                await clock.advance(1)
+            assert (await second.result(10)).texts == ["second"]
+            await until(lambda: eq(permits.holders(name), {place: holder}))
+            shop.flags["ever"].set()
+
+    async def test_a_release_that_lands_late_spares_the_place_that_the_parent_has_taken_since(self):
+        shop = Shop()
+
+        @shop.app.processor(limits=fabric.Limit(concurrency=1))
+        async def parent(_: work.Pong, ctx: fabric.Context) -> Answer:
+            await shop.obey("await begin")
+            await ctx.call(Part(text="await go"))
+            shop.starts.append("resumed")
+            await shop.obey("await ever")
+
+        async with testing.connect(shop.app, config={"shutdown_grace": 0}) as node:
+            permits, name = node._mesh.permits, "parent concurrency: *"
+            await node.submit(work.Pong())
+            await until(lambda: permits.holders(name))
+            [first] = (await permits.holders(name)).values()
+            shop.flags["begin"].set()
+            await until(lambda: eq(permits.holders(name), {}))
+            shop.flags["go"].set()
+            await until(lambda: "resumed" in shop.starts)
+            await permits.give_back(first)
+            assert len(await permits.holders(name)) == 1
+
     async def test_concurrency_holds_over_replicas_in_all_and_for_each_key(self, mesh):
         running, peaks = Counter(), Counter()
 

@@ -68,6 +68,9 @@ class Ticket:
     def __init__(self, queue: str, names: list[str]) -> None:
         self.queue = queue
         self.names = names
+        self.start_over()
+
+    def start_over(self) -> None:
         self.holder = os.urandom(16).hex()
         self.may_hold = False
 
@@ -117,8 +120,7 @@ class Throttle:
 
     async def give_back(self, ticket: Ticket) -> None:
         if ticket.may_hold:
-            await self._mesh.persist(self._mesh.permits.give_back, ticket.holder)
-            ticket.may_hold = False
+            await self._give_up_places(ticket)
             for name in ticket.names:
                 if returners := self._resuming.get(name):
                     returners.room_made.set()
@@ -152,11 +154,14 @@ class Throttle:
 
     async def _take_all_or_none(self, ticket: Ticket) -> str | None:
         """A parent must not sit on one place while it waits for another."""
-        mesh = self._mesh
-        barrier = await mesh.persist(self._take_places, ticket)
+        barrier = await self._mesh.persist(self._take_places, ticket)
         if barrier and barrier != ticket.names[0]:
-            await mesh.persist(mesh.permits.give_back, ticket.holder)
+            await self._give_up_places(ticket)
         return barrier
+
+    async def _give_up_places(self, ticket: Ticket) -> None:
+        await self._mesh.persist(self._mesh.permits.give_back, ticket.holder)
+        ticket.start_over()
 
     async def _barrier(self, ticket: Ticket, entity: Entity) -> str | None:
         """The name of the limit that is in its way, if one is."""

@@ -28,9 +28,12 @@ class Permits:
     def __init__(self, database: Database, namespace: str, host: str) -> None:
         self._database = database
         self._me = {"namespace": namespace, "host": host}
+        self._wanted: set[str] = set()
+        """The holders here that have asked for a place, and have not given it back."""
 
     async def take(self, name: str, places: int, holder: str) -> bool:
         """Take one of that many places, unless all are taken. A holder that has one keeps it."""
+        self._wanted.add(holder)
         for _ in range(_TRIES):
             taken = await self.holders(name)
             if holder in taken.values():
@@ -55,6 +58,8 @@ class Permits:
         return dict(await self._database.read(sql, {**self._me, "name": name}))
 
     async def give_back(self, holder: str) -> None:
+        """The holder must not ask again, since a write that seemed to fail may yet land."""
+        self._wanted.discard(holder)
         await self._write("DELETE FROM permits WHERE holder = :holder", holder=holder)
 
     async def spend(
@@ -87,7 +92,11 @@ class Permits:
         return float(rows[0][0]) if rows else 0.0
 
     async def tidy(self) -> None:
-        """Drop the rows that mean the same as none."""
+        """Drop the rows that mean the same as none, and the places that landed after their `give_back`."""
+        sql = "SELECT holder FROM permits WHERE namespace = :namespace AND host = :host"
+        here = {holder for (holder,) in await self._database.read(sql, self._me)}
+        for holder in sorted(here - self._wanted):
+            await self.give_back(holder)
         await self._write(f"DELETE FROM permits WHERE namespace = :namespace AND NOT {_HELD}")
         await self._write("DELETE FROM rates WHERE namespace = :namespace AND spent_to < fabric_now()")
 
