@@ -52,6 +52,22 @@ async def test_a_lost_request_is_published_again_when_later_ones_overtake_it():
         assert tap.sent[-1].payload == tap.sent[1].payload and len(tap.sent) == 4
 
 
+@pytest.mark.parametrize(("to", "other", "says"), [(None, "echo", "no `to`"), ("echo", None, "to='echo'")])
+async def test_a_request_that_outlives_its_row_is_joined_by_an_exact_repeat(to, other, says):
+    echo = Echo()
+    async with testing.connect(echo.app, clock=testing.FakeClock()) as node:
+        tap = Tap(node)
+        tap.drop_requests = True
+        await node.submit(Job(text="a"), id="x", to=to)
+        await node._mesh.ledger._database.write("DELETE FROM entities", {})  # As a restore does.
+        await tap.send(tap.sent[0])
+        await until(lambda: echo.starts)
+        assert (await node.submit(Job(text="a"), id="x", to=to)).joined
+        with pytest.raises(fabric.Conflict, match=says):
+            await node.submit(Job(text="a"), id="x", to=other)
+    assert echo.starts == ["a"]
+
+
 async def test_a_long_queue_is_not_flooded():
     echo, clock = Echo(held=True, concurrency=1), testing.FakeClock()
     async with testing.connect(echo.app, clock=clock) as node:

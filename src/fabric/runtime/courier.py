@@ -25,6 +25,9 @@ log = logging.getLogger("fabric.runtime")
 REPUBLISHED_AT = "republishedAt"
 """A property of each copy but the first: when it was sent, on the store's clock."""
 
+ROUTED = "routed"
+"""A property of a request whose caller named no processor, for a worker that finds no row to tell it so."""
+
 IN_LEDGER = "inLedger"
 """A property that stands for an envelope, such as one too large for the broker. It is the entity's id."""
 
@@ -146,8 +149,10 @@ class Courier:
 
     def _send(self, entity: Submission | Entity, envelope: bytes, properties: dict[str, str]) -> None:
         topic = self._topic_of(entity.processor, entity.type_name, entity.fingerprint)
+        if not entity.target:
+            properties[ROUTED] = "1"
         if not self._fits(envelope):
-            envelope, properties = b"", {**properties, IN_LEDGER: entity.id}
+            envelope, properties[IN_LEDGER] = b"", entity.id
         message = Message(topic, envelope, properties)
         # Receipts serve only to warn, and for that one at a time says enough about a queue.
         if topic in self._awaiting_receipt:

@@ -16,6 +16,7 @@ from fabric.contracts.envelopes import deadline_of, read_envelope
 from fabric.contracts.failures import from_failure
 from fabric.contracts.names import entity_id_for
 from fabric.contracts.rules import invalid
+from fabric.runtime.courier import ROUTED
 from fabric.runtime.entity import MESH, Claim, Ending, Entity, EntityKey, Placing, Submission
 from fabric.runtime.inlet import Inlet
 from fabric.runtime.mesh import Mesh
@@ -212,7 +213,7 @@ class Intake:
             envelope.schema.type_name,
             envelope.schema.descriptor_fingerprint,
             envelope.header.payload_digest,
-            name,
+            "" if ROUTED in self._message.properties else name,
             name,
             envelope.header.trace_id or os.urandom(16).hex(),
             *self._reply_topics(self.key.id),
