@@ -136,3 +136,31 @@ def test_a_child_is_refused_only_the_store_that_was_open_at_its_fork(tmp_path):
     same_store, *others = ended.stdout.splitlines()
     assert "was open when this process was forked" in same_store
     assert others == ["opened", "opened"]
+
+
+LATECOMER = """
+import atexit, sys, threading
+import fabric
+
+def open_one():
+    try:
+        with fabric.connect_sync(state_dir="state"):
+            pass
+    except fabric.ConfigError as error:
+        print(error.message)
+
+if "before" in sys.argv:
+    open_one()
+if "atexit" in sys.argv:
+    atexit.register(open_one)
+else:
+    threading.Thread(target=lambda: (threading.main_thread().join(), open_one())).start()
+"""
+
+
+@pytest.mark.parametrize("how", ["thread", "atexit", "thread before", "atexit before"])
+def test_a_node_that_is_opened_after_the_main_thread_has_ended_is_refused(tmp_path, how):
+    command = [sys.executable, "-c", LATECOMER, *how.split()]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=tmp_path)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert "once the main thread has ended" in ended.stdout

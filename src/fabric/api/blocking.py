@@ -102,6 +102,19 @@ def _require_own_thread(caller: int) -> None:
         )
 
 
+@contextmanager
+def _explaining_shutdown() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if threading.main_thread().is_alive():
+            raise
+        raise ConfigError(
+            "A node cannot open once the main thread has ended, since Python then starts no thread pool.",
+            remedy="Join this thread before the main one ends, and open none in an `atexit` function.",
+        ) from error
+
+
 @cache
 def _closed_at_exit() -> set[Callable[[], None]]:
     """How to close each open node, as a web worker keeps its own until the process ends.
@@ -149,11 +162,15 @@ def _blocking(opener: Callable[P, AbstractAsyncContextManager[Node]]) -> Callabl
             thread.join()
 
         thread = threading.Thread(target=main, name="fabric-node", daemon=True)
-        pid, caller, closers = os.getpid(), threading.get_native_id(), _closed_at_exit()
-        thread.start()
+        pid, caller = os.getpid(), threading.get_native_id()
+        with _explaining_shutdown():
+            closers = _closed_at_exit()
+            thread.start()
         closers.add(close)
         try:
-            yield opened.result()
+            with _explaining_shutdown():
+                node = opened.result()
+            yield node
         finally:
             closers.discard(close)
             if os.getpid() == pid:  # A forked child leaves the node to its parent.
