@@ -22,6 +22,14 @@ def test_a_front_names_its_extra_before_a_node_starts(tmp_path, extra, library):
     assert not (tmp_path / "state").exists()
 
 
+def test_doctor_names_the_extra_of_a_front(monkeypatch):
+    monkeypatch.setenv("FABRIC_ENTRYPOINT__HTTP", "127.0.0.1:0")
+    done = subprocess.run(
+        without(["uvicorn"], "--json", "doctor"), capture_output=True, text=True, timeout=100
+    )
+    assert done.returncode == 1 and "pip install '.[http]'" in done.stdout
+
+
 @pytest.mark.parametrize(("verb", "is_warned"), [("serve", True), ("console", False)])
 def test_only_an_entrypoint_is_warned_that_it_lacks_mcp_and_a2a(verb, is_warned):
     command = without(["mcp", "a2a"], "--json", verb, "--http", "127.0.0.1:0")

@@ -53,6 +53,22 @@ def test_doctor_names_each_fault_with_its_remedy(fabric, servers, s3, monkeypatc
     assert "hunter" not in done.stdout + done.stderr
 
 
+def test_doctor_does_not_vouch_for_a_shared_namespace_that_it_cannot_join(fabric, servers, monkeypatch):
+    monkeypatch.delenv("FABRIC_KEY")
+    monkeypatch.delenv("FABRIC_STORE__URL")
+    found = statuses(fabric("doctor", "--json"))
+    assert (found.pop("mesh"), set(found.values())) == ("skipped", {"ok"})
+
+
+def test_an_entrypoints_bad_key_is_refused_by_doctor_and_before_any_work_is_taken(fabric, monkeypatch):
+    monkeypatch.setenv("FABRIC_KEY", key := new_key())
+    monkeypatch.setenv("FABRIC_ENTRYPOINT__KEY", key)
+    monkeypatch.setenv("FABRIC_ENTRYPOINT__HTTP", "127.0.0.1:0")
+    assert "is a key of the mesh" in fabric("serve", "shop.py", status=1).stderr
+    assert not Path(".fabric").exists()
+    assert statuses(fabric("doctor", "--json", status=1))["fronts"] == "failed"
+
+
 def test_doctors_that_run_at_once_all_pass(servers, start):
     doctors = [start("doctor") for _ in range(4)]
     assert [each.wait() for each in doctors] == [0] * 4, [each.stdout.read() for each in doctors]

@@ -17,13 +17,11 @@ from fabric.api.app import App
 from fabric.api.assembly import directory_log, open_node
 from fabric.api.serving import served_by
 from fabric.api.settings import Settings
-from fabric.api.signing import notary_for
 from fabric.base.clock import Clock
 from fabric.base.errors import ConfigError, Conflict, FabricError, PolicyDenied, Unavailable
 from fabric.broker.interface import Broker, Delivery, Message
 from fabric.broker.topics import Topics
-from fabric.fronts.entrypoint.listening import tls_context
-from fabric.fronts.entrypoint.serving import addresses_of, check_login
+from fabric.fronts.entrypoint.serving import addresses_of, check_login, require_fronts
 from fabric.fronts.queues import DOCTOR
 from fabric.runtime.tool_queue import queues_of
 from fabric.store import state_folder
@@ -64,6 +62,8 @@ async def examine(settings: Settings, apps: Sequence[App] = ()) -> AsyncIterator
             (doctor.clock, {"store"}),
             (doctor.mesh, {"broker", "rights", "store", "blobs", "key"}),
         ]
+        if doctor.is_entrypoint:
+            checks.append((doctor.fronts, set()))
         if doctor.own_tools:
             checks.append((doctor.tools, set()))
         if doctor.keeps_links:
@@ -120,6 +120,7 @@ class _Doctor:
             self._roles -= {"tools"}
         if not (settings.links.peers or self._roles == {"link"}):
             self._roles -= {"link"}
+        self.is_entrypoint = "entrypoint" in self._roles
         self.keeps_links = "link" in self._roles
         self._stack = stack
         self._topics = Topics(settings.namespace)
@@ -188,10 +189,6 @@ class _Doctor:
 
     async def key(self) -> str:
         settings = self._settings
-        if "entrypoint" in self._roles:
-            tls_context(settings.entrypoint)
-            if settings.entrypoint.key or settings.profile == "production":  # Or it would make one.
-                notary_for(settings)
         key_file = parts.folder_of(settings) / "key"
         self._keyring = await KeyRecords(self._database, settings.namespace).check(
             *parts.keys_of(settings), key_file
@@ -214,7 +211,9 @@ class _Doctor:
 
     async def mesh(self) -> str:
         if self._keyring is None:
-            return "No node has run yet."
+            if self._settings.broker.is_in_memory:
+                return "No node has run yet."
+            raise _Untried("With no key it cannot join, to see whether the namespace has another store.")
         settings = self._settings.model_copy(update={"roles": frozenset(), "identity": "doctor"})
         broker = parts.broker_for(settings)
         own = parts.Parts(self._clock, self._database, self._keyring, self._blobs, broker)
@@ -222,6 +221,10 @@ class _Doctor:
         async with open_node(settings, own, ()) as node:
             others = len(await node._mesh.host.peers())
         return f"The directory's log is sound, and no node uses another store. Live nodes: {others}."
+
+    async def fronts(self) -> str:
+        require_fronts(self._settings)
+        return f"An entrypoint can start, with {', '.join(addresses_of(self._settings)) or 'no front'}."
 
     async def tools(self) -> str:
         for each in self.own_tools:

@@ -131,7 +131,8 @@ def _run(
     )
     try:
         with suppress(Interrupted):
-            require_fronts(settings)
+            if addresses_of(settings):
+                require_fronts(settings)
             loaded = load_apps(apps)
             if apps and "worker" not in settings.roles and not played_by(loaded, settings):
                 raise ConfigError(

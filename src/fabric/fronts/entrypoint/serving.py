@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from fabric.api.node import Node
 from fabric.api.settings import Settings
+from fabric.api.signing import notary_for
 from fabric.base.addresses import Host
 from fabric.base.errors import PolicyDenied, Unavailable
 from fabric.base.extras import needs_extra, require_extra
@@ -16,6 +17,7 @@ from fabric.base.tasks import Tasks
 from fabric.broker.interface import Broker, Message
 from fabric.broker.topics import Topics
 from fabric.fronts.entrypoint.door import Door
+from fabric.fronts.entrypoint.listening import tls_context
 from fabric.fronts.entrypoint.logins import Logins
 
 FRONTS = {"http": "uvicorn", "grpc": "grpc_health", "mqtt": "amqtt"}
@@ -50,6 +52,9 @@ def require_fronts(settings: Settings) -> None:
     """For before the node starts, so that it takes no work only to stop again."""
     for name in addresses_of(settings):
         require_extra(name, FRONTS[name])
+    tls_context(settings.entrypoint)
+    if settings.entrypoint.key or settings.profile == "production":  # Or it would make one.
+        notary_for(settings)
 
 
 @asynccontextmanager
