@@ -75,7 +75,8 @@ async def test_the_doctor_tells_a_missing_right_from_a_peer_that_is_away(solace,
     shop, tax = pair
     await provision(solace, shop.settings["namespace"], separate_link=True)
     findings = {each.check: each async for each in examine(load_settings(shop.save()))}
-    assert [name for name, each in findings.items() if each.status != "ok"] == ["link:tax"]
+    not_ok = {name: each.status for name, each in findings.items() if each.status != "ok"}
+    assert not_ok == {"mesh": "skipped", "link:tax": "failed"}
     assert "lacks a right" in findings["link:tax"].detail
     assert f"{tax.settings['namespace']}/a2a/v1/link/" in findings["link:tax"].detail
 
