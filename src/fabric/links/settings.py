@@ -11,7 +11,12 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from fabric.base.setting_types import Group, Listening, OneOrMore, checked_by
 from fabric.broker.topics import check_namespace
-from fabric.links.keys import PublicKey
+
+
+def _public_key(text: str) -> str:
+    from fabric.links.keys import PublicKey  # It takes memory that a node with no links can save.
+
+    return str(PublicKey.parse(text))
 
 
 def _mesh_name(name: str) -> str:
@@ -35,7 +40,7 @@ def _pattern(text: str) -> str:
 MeshName = Annotated[str, AfterValidator(_mesh_name)]
 _Fingerprint = Annotated[str, AfterValidator(_fingerprint)]
 _Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], OneOrMore, Field(max_length=1024)]
-_Key = Annotated[str, checked_by(lambda text: str(PublicKey.parse(text)))]
+_Key = Annotated[str, checked_by(_public_key)]
 
 
 class Quota(Group):
