@@ -22,8 +22,8 @@ KEYRING, SCHEMA = Keyring(Key(os.urandom(32))), ("a.B", "f" * 64)
 JOINED = {name: it for name, it in vars(statements).items() if isinstance(it, Groupable) and it.stands_alone}
 
 
-async def opened():
-    database = SqliteDatabase(None, FakeClock())
+async def opened(clock):
+    database = SqliteDatabase(None, clock)
     await database.open()
     await Leases(database, "ns", "host", 5, 15).enrol("host")
     return database, Ledger(database, KEYRING, "ns", "host")
@@ -31,7 +31,7 @@ async def opened():
 
 @pytest.fixture
 async def store():
-    database, ledger = await opened()
+    database, ledger = await opened(FakeClock())
     yield database, ledger
     await database.close()
 
@@ -59,9 +59,9 @@ def some_keys(rng):
     return [(id, rng.choice([MESH, MESH, MESH, "ann"])) for id in ids]
 
 
-async def play(seed, do):
+async def play(seed, do, clock):
     """Each statement that may be joined, with writes that take effect and writes that do not."""
-    rng, (database, ledger) = random.Random(seed), await opened()
+    rng, (database, ledger) = random.Random(seed), await opened(clock)
     await ledger.record(submission("parent"), b"")
     held, below = await claim(ledger, "parent"), Placing(root="parent", parent="parent")
 
@@ -85,7 +85,8 @@ async def play(seed, do):
 
 @pytest.mark.parametrize("seed", range(8))
 async def test_runs_give_the_answers_and_leave_the_rows_that_single_writes_do(seed):
-    assert await play(seed, together) == await play(seed, in_turn)
+    clock = FakeClock()  # One for both, since each starts at the real time.
+    assert await play(seed, together, clock) == await play(seed, in_turn, clock)
 
 
 async def test_forty_three_writes_are_five_statements(store):
