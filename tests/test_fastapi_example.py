@@ -88,10 +88,9 @@ async def test_every_accepted_order_is_rendered_although_a_worker_is_killed(clie
 
 
 def has_gone(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return True
+    """A zombie counts: uvicorn reaps none while it waits for the answer to a health check."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] in ("", "Z")
 
 
 async def check_refusals(client, taken):
